@@ -1,0 +1,176 @@
+//! The arena: one array of words in which the recorder publishes, and the sampler looks up, all
+//! that leads from a pid and an address to an unwind rule.
+//!
+//! ```text
+//! process table ─► space ─► range ─► directory ─► rows
+//!  by pid           sorted by address  by 64 KiB of   sorted by address
+//!                                      the file
+//! ```
+//!
+//! Spaces and their ranges belong to one process. Directories and rows belong to a file, and all
+//! processes share them. Whatever is reachable is never rewritten, except that a directory entry
+//! changes once, from "not built". A *position* is an index into the arena; 0 means none.
+
+use crate::hash;
+use crate::unwind::{Miss, PackedRule};
+
+/// Rows cover a file in chunks of this many address bits, each built when first needed.
+pub const CHUNK_BITS: u32 = 16;
+/// The most code ranges that one space can list.
+pub const MAX_RANGES: u32 = 1 << 16;
+/// Steps that a binary search needs for [`MAX_RANGES`] ranges, or a row for each byte of a chunk.
+const SEARCH_STEPS: u32 = 16;
+
+/// The process table has `1 << PROCESS_SET_BITS` sets of [`PROCESS_WAYS`] slots.
+pub const PROCESS_SET_BITS: u32 = 11;
+pub const PROCESS_WAYS: usize = 8;
+
+/// Read access to the arena. Words past its end read as 0.
+pub trait Words {
+    fn word(&self, position: u32) -> u64;
+}
+
+/// Two 32-bit halves in a word, which one store can publish.
+#[inline(always)]
+pub const fn join(high: u32, low: u32) -> u64 {
+    (high as u64) << 32 | low as u64
+}
+
+#[inline(always)]
+pub const fn split(word: u64) -> (u32, u32) {
+    ((word >> 32) as u32, word as u32)
+}
+
+/// The set of the process table that may hold `pid`. A slot is `join(pid, position of its space)`.
+#[inline(always)]
+pub const fn process_set(pid: u32) -> u32 {
+    hash::slot(pid as u64, PROCESS_SET_BITS) as u32
+}
+
+/// The executable mappings of one process. In the arena, its [`Range`]s follow it.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// A digest of the process's start time and number of execs, so that a space stops applying
+    /// the moment that its process execs or its pid is reused.
+    pub incarnation: u64,
+    /// Unique in a recording. It stays while ranges are only added, so rules can be cached by it.
+    pub generation: u32,
+    pub ranges: u32,
+}
+
+impl Space {
+    pub const WORDS: u32 = 2;
+
+    pub const fn encode(self) -> [u64; Self::WORDS as usize] {
+        [self.incarnation, join(self.generation, self.ranges)]
+    }
+
+    #[inline(always)]
+    pub fn read(arena: &impl Words, position: u32) -> Self {
+        let (generation, ranges) = split(arena.word(position.wrapping_add(1)));
+        Self { incarnation: arena.word(position), generation, ranges }
+    }
+}
+
+/// One executable mapping.
+#[derive(Clone, Copy, Debug)]
+pub struct Range {
+    pub start: u64,
+    pub end: u64,
+    pub rules: Rules,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Rules {
+    /// One rule for the whole range.
+    Fixed(PackedRule),
+    /// A file's directory. `address - base` is an offset in that file.
+    File { base: u64, directory: Directory },
+}
+
+/// One word for each chunk of a file: `join(position, count)` of its rows, or 0 if not built yet.
+#[derive(Clone, Copy, Debug)]
+pub struct Directory {
+    pub position: u32,
+    pub chunks: u32,
+}
+
+impl Range {
+    pub const WORDS: u32 = 4;
+
+    pub const fn encode(self) -> [u64; Self::WORDS as usize] {
+        match self.rules {
+            Rules::Fixed(rule) => [self.start, self.end, rule.0, 0],
+            Rules::File { base, directory } => {
+                [self.start, self.end, base, join(directory.position, directory.chunks)]
+            }
+        }
+    }
+}
+
+/// A rule that holds from `offset` in its chunk up to the next row. A chunk's first row is at 0.
+pub const fn encode_row(offset: u16, rule: PackedRule) -> u64 {
+    (offset as u64) << PackedRule::BITS | rule.0
+}
+
+/// The position of the last of `count` sorted items whose first word is at most `key`, or of the
+/// first item if there is none.
+#[inline(always)]
+fn search(arena: &impl Words, mut first: u32, mut count: u32, stride: u32, key: u64) -> u32 {
+    for _ in 0..SEARCH_STEPS {
+        if count <= 1 {
+            break;
+        }
+        let half = count / 2;
+        let middle = first.wrapping_add(half.wrapping_mul(stride));
+        if arena.word(middle) <= key {
+            first = middle;
+        }
+        count -= half;
+    }
+    first
+}
+
+/// The position of a range of the space at `space` that has an address in `first..=last`.
+#[inline(always)]
+pub fn find_range(arena: &impl Words, space: u32, first: u64, last: u64) -> Option<u32> {
+    let (_, ranges) = split(arena.word(space.wrapping_add(1)));
+    if ranges == 0 {
+        return None;
+    }
+    let range = search(arena, space.wrapping_add(Space::WORDS), ranges, Range::WORDS, last);
+    (arena.word(range) <= last && first < arena.word(range.wrapping_add(1))).then_some(range)
+}
+
+/// The rule for `address` in the space at `space`.
+#[inline(always)]
+pub fn find_rule(arena: &impl Words, space: u32, address: u64) -> Result<PackedRule, Miss> {
+    let range = find_range(arena, space, address, address).ok_or(Miss::Mapping)?;
+    let base_or_rule = arena.word(range.wrapping_add(2));
+    match split(arena.word(range.wrapping_add(3))) {
+        (0, _) => Ok(PackedRule(base_or_rule)),
+        (position, chunks) => {
+            let offset = address.wrapping_sub(base_or_rule);
+            find_file_rule(arena, Directory { position, chunks }, offset)
+        }
+    }
+}
+
+/// The rule for the code at `offset` in a file.
+#[inline(always)]
+pub fn find_file_rule(
+    arena: &impl Words,
+    directory: Directory,
+    offset: u64,
+) -> Result<PackedRule, Miss> {
+    let chunk = offset >> CHUNK_BITS;
+    if chunk >= u64::from(directory.chunks) {
+        return Ok(PackedRule::NO_TABLE);
+    }
+    let (rows, count) = split(arena.word(directory.position.wrapping_add(chunk as u32)));
+    if rows == 0 {
+        return Err(Miss::Table);
+    }
+    let key = encode_row(offset as u16, PackedRule(PackedRule::MASK));
+    Ok(PackedRule(arena.word(search(arena, rows, count, 1, key)) & PackedRule::MASK))
+}

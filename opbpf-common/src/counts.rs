@@ -1,0 +1,106 @@
+//! The count tables. Each CPU has its own, in two buffers: the sampler appends to the buffer of
+//! the current slice while the recorder reads the other through `mmap`.
+
+use bytemuck::{Pod, Zeroable};
+
+/// What makes two samples the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Key {
+    /// The id of the leaf's callers. Without [`Detail::CHAIN`] it only tells address spaces apart.
+    pub chain: u64,
+    /// The sampled instruction.
+    pub leaf: u64,
+    /// The thread's name, padded with NULs.
+    pub name: [u64; 2],
+    /// The process as the recorder's PID namespace sees it.
+    pub pid: u32,
+    /// The thread likewise, or 0 if it has given up its id on the way out.
+    pub tid: u32,
+    /// The [`crate::arena::Space`] with which user frames were unwound, or 0 if there are none.
+    pub generation: u32,
+    pub detail: Detail,
+}
+
+/// How much of a sample its key holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Detail(u32);
+
+impl Detail {
+    /// The leaf and its callers.
+    pub const CHAIN: Self = Self(0);
+    /// The leaf alone, because the ring had no room for its callers or its stack.
+    pub const LEAF: Self = Self(1);
+    /// The process and the thread's name alone, because the table was nearly full.
+    pub const PROCESS: Self = Self(2);
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    pub key: Key,
+    pub count: u64,
+    /// The sum of the samples' periods, in the event's unit.
+    pub period: u64,
+    /// CLOCK_MONOTONIC at the first and the last sample.
+    pub first_ns: u64,
+    pub last_ns: u64,
+}
+
+/// What became of each run of the sampler on one CPU in one slice.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counters {
+    /// Entries in use, from the start of the buffer.
+    pub used: u64,
+    /// Runs that found the CPU idle.
+    pub idle: u64,
+    /// Runs that found a process that is not a target.
+    pub bystanders: u64,
+    /// Runs that found a target. Each is in an entry, spilled or dropped.
+    pub taken: u64,
+    pub spilled: u64,
+    pub dropped_table_full: u64,
+}
+
+/// One CPU's side of the hand-over of buffers, on cache lines of its own.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Lane {
+    /// Odd while the sampler runs. It becomes odd, with a full barrier, before the sampler reads
+    /// anything that the recorder publishes.
+    pub sequence: u64,
+    pub counters: [Counters; 2],
+    pub padding: [u64; 3],
+}
+
+/// The recorder's side of the hand-over, in one word so that it changes at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Turn(pub u64);
+
+impl Turn {
+    pub const fn new(slice: u32, epoch: u32) -> Self {
+        Self((epoch as u64) << 32 | slice as u64)
+    }
+
+    pub const fn slice(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// Part of every chain id. The recorder raises it to forget the chains that it was sent.
+    pub const fn epoch(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    /// Which of a CPU's two buffers this slice fills.
+    pub const fn buffer(self) -> usize {
+        self.0 as usize & 1
+    }
+
+    /// Where that buffer starts in the array that holds all tables.
+    pub const fn first_entry(self, cpu: u32, table_entries: u32) -> u32 {
+        (cpu * 2 + self.buffer() as u32).wrapping_mul(table_entries)
+    }
+}

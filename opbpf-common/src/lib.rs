@@ -1,0 +1,14 @@
+//! What the sampler in the kernel and the recorder share: the layout of everything that crosses
+//! between them, and the one unwinder that both run.
+//!
+//! This code also compiles to BPF, so it neither panics nor allocates, and its loops have small
+//! constant bounds.
+
+#![cfg_attr(not(test), no_std)]
+
+pub mod arena;
+pub mod counts;
+pub mod hash;
+pub mod messages;
+pub mod settings;
+pub mod unwind;

@@ -1,0 +1,90 @@
+//! What the kernel sends through the ring buffer. Every message starts with a [`Head`], and some
+//! are sent without the unused end of their last member.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::counts::{Key, Turn};
+use crate::settings::MAX_KERNEL_FRAMES;
+use crate::unwind::{MAX_DEPTH, Registers};
+
+pub const PAGE_BYTES: usize = 4096;
+/// The most stack that a spill carries: 256 KiB, one page for each bit of [`Spill::readable`].
+pub const SPILL_PAGES: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Kind(u64);
+
+impl Kind {
+    pub const CHAIN: Self = Self(1);
+    pub const SPILL: Self = Self(2);
+    pub const VACANCY: Self = Self(3);
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Head {
+    pub kind: Kind,
+    /// CLOCK_MONOTONIC.
+    pub time_ns: u64,
+}
+
+/// A caller chain that the recorder has not seen in this epoch. Its frames follow.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Chain {
+    pub head: Head,
+    pub id: u64,
+    pub epoch: u32,
+    /// An [`crate::unwind::End`].
+    pub end: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ChainMessage {
+    pub chain: Chain,
+    /// Kernel frames, then user frames, innermost first. The first is the leaf of the sample that
+    /// met the chain, and no part of it.
+    pub frames: [u64; MAX_DEPTH],
+}
+
+/// A sample that the kernel could not unwind for lack of a mapping or a table. Its stack follows.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Spill {
+    pub head: Head,
+    pub key: Key,
+    pub turn: Turn,
+    pub period: u64,
+    pub cpu: u32,
+    pub kernel_depth: u32,
+    /// What the recorder must quote to publish this address space: see [`crate::arena::Space`].
+    pub incarnation: u64,
+    /// The address for which the kernel had no rule. It may lie beyond the copied stack.
+    pub wanted: u64,
+    /// The address of the first copied page.
+    pub stack_start: u64,
+    /// Bit N is set if page N could be read.
+    pub readable: u64,
+    pub registers: Registers,
+    pub kernel_frames: [u64; MAX_KERNEL_FRAMES],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct SpillMessage {
+    pub spill: Spill,
+    pub stack: [[u8; PAGE_BYTES]; SPILL_PAGES],
+}
+
+/// The kernel found this range free although code was published in it. Nothing else reports
+/// `munmap`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Vacancy {
+    pub head: Head,
+    pub pid: u64,
+    pub start: u64,
+    pub end: u64,
+}

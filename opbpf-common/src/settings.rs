@@ -1,0 +1,66 @@
+//! What the recorder tells the sampler once, before it is loaded. The verifier sees these values
+//! as constants and removes the branches that they rule out.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The kernel's PID_MAX_LIMIT on 64-bit machines. The target set has one bit for each pid.
+pub const PID_LIMIT: u32 = 1 << 22;
+
+/// The most frames that the kernel's own unwinder returns by default.
+pub const MAX_KERNEL_FRAMES: usize = 127;
+
+/// Which processes of the recorder's PID namespace are targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Scope(u32);
+
+impl Scope {
+    /// Those in the target set.
+    pub const LISTED: Self = Self(0);
+    /// Those in the target set, which a child joins when its parent is in it.
+    pub const FAMILIES: Self = Self(1);
+    /// Those in one cgroup or below it.
+    pub const CGROUP: Self = Self(2);
+    /// All of them.
+    pub const EVERYTHING: Self = Self(3);
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    /// Random, so that a target cannot choose stacks whose ids collide.
+    pub seed: u64,
+    /// Spills leave the ring alone once it holds this much, which keeps room for new chains.
+    pub spill_limit_bytes: u64,
+    pub scope: Scope,
+    /// The inode number of the recorder's PID namespace, or 0 for the initial one.
+    pub pid_namespace: u32,
+    /// Entries in each buffer of a CPU's count table.
+    pub table_entries: u32,
+    /// `kernel.perf_event_max_stack`, or [`MAX_KERNEL_FRAMES`] if that is less.
+    pub kernel_frames: u32,
+    pub layout: KernelLayout,
+}
+
+/// Byte offsets of the kernel's struct members, named `struct_member`, from its BTF.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct KernelLayout {
+    pub task_flags: u32,
+    pub task_pid: u32,
+    pub task_tgid: u32,
+    pub task_mm: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_signal: u32,
+    pub task_start_time: u32,
+    pub task_self_exec_id: u32,
+    /// The thread's TLS pointer.
+    pub task_thread_fsbase: u32,
+    pub signal_pids: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+    pub mm_start_stack: u32,
+    pub unmapped_area_length: u32,
+}

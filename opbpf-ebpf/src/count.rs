@@ -1,0 +1,128 @@
+//! Adds a sample to this CPU's table, and sends its chain if the recorder lacks it.
+//!
+//! Entries are appended, so the recorder reads only those in use. The index that finds an entry
+//! again is just a cache: when it forgets a key, that key gets a second entry, and the recorder
+//! adds the two. So there is no probing, and nothing to clear between slices.
+
+use opbpf_common::counts::{Counters, Detail, Entry, Key};
+use opbpf_common::hash::{self, mix};
+use opbpf_common::messages::{Chain, Head, Kind};
+
+use crate::maps::{ENTRIES, SENT, Scratch, setting};
+use crate::primitives::{Urgency, backlog_bytes, send};
+
+pub const SENT_BITS: u32 = 16;
+const INDEX_BITS: u32 = 14;
+
+/// From the hash of a key to the entry that last had such a key.
+pub type EntryIndex = [u32; 1 << INDEX_BITS];
+
+#[inline(always)]
+pub fn add(scratch: &mut Scratch, counters: &mut Counters) {
+    if add_to_existing(scratch, counters) {
+        return;
+    }
+    let capacity = u64::from(setting!(table_entries));
+    // The last eighth of a table is kept for coarse keys, of which few are needed.
+    if counters.used >= capacity - capacity / 8 {
+        let key = &mut scratch.sample.key;
+        (key.leaf, key.tid) = (0, 0);
+        coarsen(scratch, Detail::PROCESS);
+    } else if scratch.sample.key.detail == Detail::CHAIN && !send_chain(scratch) {
+        coarsen(scratch, Detail::LEAF);
+    } else {
+        return append(scratch, counters);
+    }
+    if !add_to_existing(scratch, counters) {
+        append(scratch, counters);
+    }
+}
+
+#[inline(always)]
+fn coarsen(scratch: &mut Scratch, detail: Detail) {
+    let sample = &mut scratch.sample;
+    sample.key.chain = sample.incarnation;
+    sample.key.detail = detail;
+    // The generation stays with a leaf, whose address may be reused within the slice.
+    if detail == Detail::PROCESS {
+        sample.key.generation = 0;
+    }
+}
+
+#[inline(always)]
+fn index_slot(scratch: &mut Scratch) -> &mut u32 {
+    let key = &scratch.sample.key;
+    let digest = mix(mix(key.chain, key.leaf), key.name[0] ^ u64::from(key.tid));
+    &mut scratch.index[hash::slot(digest, INDEX_BITS)]
+}
+
+#[inline(always)]
+fn entry(scratch: &Scratch, number: u32) -> Option<&'static mut Entry> {
+    let first = scratch.sample.turn.first_entry(scratch.sample.cpu, setting!(table_entries));
+    // SAFETY: a map value in the buffer that this CPU alone uses during this turn.
+    ENTRIES.get_ptr_mut(first.wrapping_add(number)).map(|entry| unsafe { &mut *entry })
+}
+
+#[inline(never)]
+fn add_to_existing(scratch: &mut Scratch, counters: &Counters) -> bool {
+    let number = *index_slot(scratch);
+    if u64::from(number) >= counters.used {
+        return false;
+    }
+    let Some(entry) = entry(scratch, number) else { return false };
+    let sample = &scratch.sample;
+    if !same(&entry.key, &sample.key) {
+        return false;
+    }
+    entry.count += 1;
+    entry.period += sample.period;
+    entry.last_ns = sample.time_ns;
+    true
+}
+
+/// `==` would compile to a call of `memcmp`, which BPF lacks.
+#[inline(always)]
+fn same(a: &Key, b: &Key) -> bool {
+    let (a, b): (&[u64; 6], &[u64; 6]) = (bytemuck::must_cast_ref(a), bytemuck::must_cast_ref(b));
+    a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
+}
+
+#[inline(never)]
+fn append(scratch: &mut Scratch, counters: &mut Counters) {
+    let number = counters.used as u32;
+    let Some(entry) = entry(scratch, number).filter(|_| number < setting!(table_entries)) else {
+        counters.dropped_table_full += 1;
+        return;
+    };
+    let sample = &scratch.sample;
+    entry.key = sample.key;
+    entry.count = 1;
+    entry.period = sample.period;
+    entry.first_ns = sample.time_ns;
+    entry.last_ns = sample.time_ns;
+    counters.used += 1;
+    *index_slot(scratch) = number;
+}
+
+/// Returns whether the recorder has the chain now.
+#[inline(never)]
+fn send_chain(scratch: &mut Scratch) -> bool {
+    let id = scratch.sample.key.chain;
+    let Some(sent) = SENT.get_ptr_mut(hash::slot(id, SENT_BITS) as u32) else { return false };
+    // SAFETY: a map value. Other CPUs write it too, whole words at a time.
+    if unsafe { sent.read_volatile() } == id {
+        return true;
+    }
+    let chain = &mut scratch.chain.chain;
+    chain.head = Head { kind: Kind::CHAIN, time_ns: scratch.sample.time_ns };
+    chain.id = id;
+    chain.epoch = scratch.sample.turn.epoch();
+    let bytes = size_of::<Chain>() as u64 + scratch.walker.walk.depth * 8;
+    let filling = backlog_bytes() > setting!(spill_limit_bytes) / 4;
+    let arrived = send(&scratch.chain, bytes, if filling { Urgency::Now } else { Urgency::Later });
+    if arrived {
+        // SAFETY: as above.
+        unsafe { sent.write_volatile(id) };
+    }
+    arrived
+}

@@ -1,0 +1,17 @@
+//! The kernel's half of opbpf: a sampler that perf events run on every CPU, and two tracepoints
+//! that keep its picture of the targets true between two visits of the recorder.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod count;
+mod maps;
+mod primitives;
+mod runtime;
+mod sampler;
+mod spaces;
+mod spill;
+mod targets;
+mod task;
+mod walk;

@@ -1,0 +1,81 @@
+//! All state. The recorder sets the sizes given as 1 here, and reaches every array that it needs
+//! through `mmap`: while a map system call runs, the kernel skips samples on that CPU.
+
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::btf_maps::{Array, CgroupArray, RingBuf};
+use aya_ebpf::macros::btf_map;
+use opbpf_common::arena::{PROCESS_SET_BITS, PROCESS_WAYS};
+use opbpf_common::counts::{Entry, Lane, Turn};
+use opbpf_common::messages::{ChainMessage, SpillMessage};
+use opbpf_common::settings::{PID_LIMIT, Settings};
+
+use crate::count::{EntryIndex, SENT_BITS};
+use crate::sampler::Sample;
+use crate::spill::Copying;
+use crate::walk::{RuleCache, Walker};
+
+type Shared<T, const N: usize> = Array<T, N, { BPF_F_MMAPABLE as usize }>;
+
+#[unsafe(no_mangle)]
+pub static SETTINGS: aya_ebpf::Global<Settings> = {
+    // SAFETY: `Settings` is plain data.
+    aya_ebpf::Global::new(unsafe { core::mem::zeroed() })
+};
+
+/// Reads one member of the settings. The read is volatile, or the compiler would fold in zeros.
+macro_rules! setting {
+    ($($member:ident).+) => {{
+        let settings = (&raw const $crate::maps::SETTINGS).cast::<opbpf_common::settings::Settings>();
+        // SAFETY: `Global` is a transparent wrapper, and the loader has filled it.
+        unsafe { (&raw const (*settings).$($member).+).read_volatile() }
+    }};
+}
+pub(crate) use setting;
+
+/// One bit for each pid.
+#[btf_map]
+pub static TARGETS: Shared<u64, { PID_LIMIT as usize / 64 }> = Array::new();
+
+#[btf_map]
+pub static CGROUP: CgroupArray<1> = CgroupArray::new();
+
+#[btf_map]
+pub static PROCESSES: Shared<[u64; PROCESS_WAYS], { 1 << PROCESS_SET_BITS }> = Array::new();
+
+#[btf_map]
+pub static ARENA: Shared<u64, 1> = Array::new();
+
+#[btf_map]
+pub static TURN: Shared<Turn, 1> = Array::new();
+
+/// By CPU.
+#[btf_map]
+pub static LANES: Shared<Lane, 1> = Array::new();
+
+/// Two buffers for each CPU.
+#[btf_map]
+pub static ENTRIES: Shared<Entry, 1> = Array::new();
+
+/// The ids of chains that the recorder has. One that is overwritten is only sent again.
+#[btf_map]
+pub static SENT: Array<u64, { 1 << SENT_BITS }> = Array::new();
+
+#[btf_map]
+pub static RING: RingBuf<u64, 4096> = RingBuf::new();
+
+/// By CPU. A per-CPU array would limit the value to 32 KiB.
+#[btf_map]
+pub static SCRATCH: Array<Scratch, 1> = Array::new();
+
+/// A CPU's working memory. Loop state lives here and not on the stack, where the verifier would
+/// follow its value through every turn.
+#[repr(C)]
+pub struct Scratch {
+    pub sample: Sample,
+    pub copying: Copying,
+    pub walker: Walker,
+    pub chain: ChainMessage,
+    pub rules: RuleCache,
+    pub index: EntryIndex,
+    pub spill: SpillMessage,
+}

@@ -1,0 +1,158 @@
+//! One run of the sampler, from the perf event's overflow to a count, a spill or a drop.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated as helpers;
+use aya_ebpf::macros::perf_event;
+use aya_ebpf::programs::PerfEventContext;
+use opbpf_common::arena::Space;
+use opbpf_common::counts::{Counters, Detail, Key, Turn};
+use opbpf_common::hash::mix;
+use opbpf_common::settings::MAX_KERNEL_FRAMES;
+use opbpf_common::unwind::{End, Registers, is_kernel_address};
+
+use crate::maps::{LANES, SCRATCH, Scratch, TURN, setting};
+use crate::primitives::{atomic_fetch_add, now_ns};
+use crate::spaces::{self, Arena};
+use crate::task::{Task, read_user_registers};
+use crate::{count, spill, targets, walk};
+
+/// The sample in hand.
+#[repr(C)]
+pub struct Sample {
+    pub key: Key,
+    pub turn: Turn,
+    pub period: u64,
+    pub time_ns: u64,
+    pub incarnation: u64,
+    pub cpu: u32,
+    pub kernel_depth: u32,
+    /// Of user mode, also when the sample is in the kernel.
+    pub registers: Registers,
+}
+
+/// The kernel's `struct bpf_perf_event_data`.
+#[repr(C)]
+struct Overflow {
+    interrupted: Registers,
+    period: u64,
+}
+
+/// Returns 0, so that perf writes no sample of its own.
+#[perf_event]
+fn sample(context: PerfEventContext) -> u32 {
+    // SAFETY: the helper has no preconditions.
+    let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+    let (Some(lane), Some(turn), Some(scratch)) =
+        (LANES.get_ptr_mut(cpu), TURN.get_ptr(0), SCRATCH.get_ptr_mut(cpu))
+    else {
+        return 0;
+    };
+    // SAFETY: all are map values. Only this CPU uses its scratch, the kernel never nests perf event
+    // programs, and the recorder keeps off the turn's counters until the sequence has moved on.
+    unsafe {
+        atomic_fetch_add(&raw mut (*lane).sequence, 1);
+        let turn = turn.read_volatile();
+        (*scratch).sample.turn = turn;
+        (*scratch).sample.cpu = cpu;
+        take(&context, &mut *scratch, &mut (*lane).counters[turn.buffer()]);
+        atomic_fetch_add(&raw mut (*lane).sequence, 1);
+    }
+    0
+}
+
+#[inline(always)]
+fn take(context: &PerfEventContext, scratch: &mut Scratch, counters: &mut Counters) {
+    let task = Task::current();
+    let pid = task.pid();
+    if !targets::is_target(pid) {
+        if task.is_idle() {
+            counters.idle += 1;
+        } else {
+            counters.bystanders += 1;
+        }
+        return;
+    }
+    counters.taken += 1;
+    describe(context, task, pid, &mut scratch.sample);
+    read_kernel_frames(context, scratch);
+
+    let end = unwind(task, scratch);
+    let key = &mut scratch.sample.key;
+    if end == End::UnknownCode as u32 || end == End::TableMissing as u32 {
+        key.chain = scratch.sample.incarnation;
+        key.generation = 0;
+        key.detail = Detail::LEAF;
+        if spill::send_stack(task, scratch) {
+            counters.spilled += 1;
+            return;
+        }
+    } else {
+        key.chain = mix(scratch.walker.chain_id, end.into());
+        key.detail = Detail::CHAIN;
+        scratch.chain.chain.end = end;
+    }
+    count::add(scratch, counters);
+}
+
+#[inline(always)]
+fn describe(context: &PerfEventContext, task: Task, pid: u32, sample: &mut Sample) {
+    // SAFETY: this is the context of a perf event program. The verifier allows only whole-word
+    // loads from it, which volatile ones stay.
+    unsafe {
+        let overflow = context.as_ptr().cast::<Overflow>();
+        sample.key.leaf = (&raw const (*overflow).interrupted.ip).read_volatile();
+        sample.period = (&raw const (*overflow).period).read_volatile();
+    }
+    sample.time_ns = now_ns();
+    sample.incarnation = task.incarnation();
+    sample.key.pid = pid;
+    sample.key.tid = task.tid();
+    let name = &mut sample.key.name;
+    // SAFETY: the size is that of the destination.
+    unsafe { helpers::bpf_get_current_comm(name.as_mut_ptr().cast(), size_of_val(name) as u32) };
+    read_user_registers(&mut sample.registers);
+}
+
+#[inline(always)]
+fn read_kernel_frames(context: &PerfEventContext, scratch: &mut Scratch) {
+    scratch.sample.kernel_depth = 0;
+    if !is_kernel_address(scratch.sample.key.leaf) {
+        return;
+    }
+    let frames = scratch.chain.frames.as_mut_ptr().cast();
+    // SAFETY: a chain has room for far more frames than this.
+    let bytes = unsafe {
+        helpers::bpf_get_stack(context.as_ptr(), frames, MAX_KERNEL_FRAMES as u32 * 8, 0)
+    };
+    // The first frame is the leaf, which is known even if the helper fails.
+    scratch.sample.kernel_depth = bytes.max(8) as u32 / 8;
+}
+
+/// Completes the chain in `scratch`, and returns its [`End`].
+#[inline(always)]
+fn unwind(task: Task, scratch: &mut Scratch) -> u32 {
+    let sample = &scratch.sample;
+    let registers = &sample.registers;
+    let without_user_frames = if sample.kernel_depth == 0 {
+        None
+    } else if sample.kernel_depth >= setting!(kernel_frames) {
+        Some(End::TooDeep)
+    } else if registers.never_ran_user_code() || registers.is_in_exec() || task.is_exiting() {
+        Some(End::Root)
+    } else {
+        None
+    };
+    if let Some(end) = without_user_frames {
+        scratch.sample.key.generation = 0;
+        walk::start(scratch);
+        return end as u32;
+    }
+    let space = spaces::find(sample.key.pid, sample.incarnation);
+    if space == 0 {
+        scratch.walker.walk.cursor.address = registers.ip;
+        return End::UnknownCode as u32;
+    }
+    scratch.sample.key.generation = Space::read(&Arena, space).generation;
+    walk::start(scratch);
+    walk::user_frames(space, scratch)
+}

@@ -1,0 +1,71 @@
+//! The address spaces that the recorder has published: finds one, and withdraws one that has
+//! become untrue.
+
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use opbpf_common::arena::{self, Words};
+use opbpf_common::messages::{Head, Kind, Vacancy};
+
+use crate::maps::{ARENA, PROCESSES, setting};
+use crate::primitives::{Urgency, now_ns, read_kernel, send};
+use crate::targets::is_target;
+use crate::task::Task;
+
+pub struct Arena;
+
+impl Words for Arena {
+    #[inline(always)]
+    fn word(&self, position: u32) -> u64 {
+        ARENA.get(position).copied().unwrap_or(0)
+    }
+}
+
+/// The position of the space published for this incarnation of `pid`, or 0.
+#[inline(never)]
+pub fn find(pid: u32, incarnation: u64) -> u32 {
+    let Some(set) = PROCESSES.get(arena::process_set(pid)) else { return 0 };
+    let slot = set.iter().map(|slot| arena::split(*slot)).find(|(owner, _)| *owner == pid);
+    match slot {
+        Some((_, position)) if Arena.word(position) == incarnation => position,
+        _ => 0,
+    }
+}
+
+/// Runs when `mmap` has chosen an address. If published code was there, it has been unmapped, and
+/// its rules must not meet whatever comes next: the process spills until it is published again.
+#[raw_tracepoint(tracepoint = "vm_unmapped_area")]
+fn on_unmapped_area(context: RawTracePointContext) -> u32 {
+    let task = Task::current();
+    let pid = task.pid();
+    if !is_target(pid) {
+        return 0;
+    }
+    let space = find(pid, task.incarnation());
+    if space == 0 {
+        return 0;
+    }
+    // A failure has an error number for its address, which overlaps no code.
+    let start: u64 = context.arg(0);
+    let request: u64 = context.arg(1);
+    let length: u64 = read_kernel(request + u64::from(setting!(layout.unmapped_area_length)));
+    let end = start.saturating_add(length);
+    if arena::find_range(&Arena, space, start, end.wrapping_sub(1)).is_none() {
+        return 0;
+    }
+    let head = Head { kind: Kind::VACANCY, time_ns: now_ns() };
+    let vacancy = Vacancy { head, pid: pid.into(), start, end };
+    send(&vacancy, size_of::<Vacancy>() as u64, Urgency::Later);
+    withdraw(pid);
+    0
+}
+
+#[inline(always)]
+fn withdraw(pid: u32) {
+    let Some(set) = PROCESSES.get_ptr_mut(arena::process_set(pid)) else { return };
+    // SAFETY: a map value. Clearing a slot that the recorder has just refilled costs one spill.
+    for slot in unsafe { &mut *set } {
+        if arena::split(*slot).0 == pid {
+            *slot = 0;
+        }
+    }
+}

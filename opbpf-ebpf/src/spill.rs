@@ -1,0 +1,68 @@
+//! Hands a sample that cannot be unwound here to the recorder, with a copy of its stack.
+
+use opbpf_common::messages::{Head, Kind, PAGE_BYTES, SPILL_PAGES, Spill};
+use opbpf_common::unwind::x86_64::RED_ZONE_BYTES;
+
+use crate::maps::{Scratch, setting};
+use crate::primitives::{
+    CONTINUE, STOP, Urgency, backlog_bytes, copy_kernel, copy_user, opaque, repeat, send,
+};
+use crate::task::Task;
+
+const PAGE: u64 = PAGE_BYTES as u64;
+/// How far above the stack pointer the top of the same stack is believed to be.
+const MAX_STACK_BYTES: u64 = 8 << 20;
+
+#[repr(C)]
+pub struct Copying {
+    /// Pages up to the last readable one.
+    pages: u32,
+    /// Whether the top of the stack is unknown, so that an unreadable page has to stand for it.
+    open_ended: u32,
+}
+
+/// Returns whether the ring took the sample.
+#[inline(never)]
+pub fn send_stack(task: Task, scratch: &mut Scratch) -> bool {
+    if backlog_bytes() > setting!(spill_limit_bytes) {
+        return false;
+    }
+    let (sample, spill) = (&scratch.sample, &mut scratch.spill.spill);
+    spill.head = Head { kind: Kind::SPILL, time_ns: sample.time_ns };
+    spill.key = sample.key;
+    spill.turn = sample.turn;
+    spill.period = sample.period;
+    spill.cpu = sample.cpu;
+    spill.kernel_depth = sample.kernel_depth;
+    spill.incarnation = sample.incarnation;
+    spill.wanted = scratch.walker.walk.cursor.address;
+    copy_kernel(&mut spill.registers, (&raw const sample.registers).cast());
+    copy_kernel(&mut spill.kernel_frames, scratch.chain.frames.as_ptr().cast());
+
+    let start = sample.registers.sp.wrapping_sub(RED_ZONE_BYTES) & !(PAGE - 1);
+    spill.stack_start = start;
+    spill.readable = 0;
+    // glibc and musl put a thread's control block, at which its thread pointer points, right above
+    // its stack.
+    let depth_bytes = (task.initial_stack_pointer().wrapping_sub(start))
+        .min(task.thread_pointer().wrapping_sub(start));
+    scratch.copying = Copying { pages: 0, open_ended: (depth_bytes > MAX_STACK_BYTES).into() };
+    repeat((depth_bytes / PAGE + 1).min(SPILL_PAGES as u64) as u32, copy_page, scratch);
+
+    let bytes = size_of::<Spill>() as u64 + u64::from(scratch.copying.pages) * PAGE;
+    send(&scratch.spill, bytes, Urgency::Now)
+}
+
+/// A stack has holes where a large local variable was never touched.
+extern "C" fn copy_page(page: u32, scratch: &mut &mut Scratch) -> u64 {
+    let page = opaque(page.into()) % SPILL_PAGES as u64;
+    let message = &mut scratch.spill;
+    let address = message.spill.stack_start.wrapping_add(page * PAGE);
+    if copy_user(&mut message.stack[page as usize], address) {
+        message.spill.readable |= 1 << page;
+        scratch.copying.pages = page as u32 + 1;
+    } else if scratch.copying.open_ended != 0 && scratch.copying.pages != 0 {
+        return STOP;
+    }
+    CONTINUE
+}

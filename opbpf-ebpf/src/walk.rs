@@ -1,0 +1,152 @@
+//! Runs the unwinder on the live stack. Two things make it fast: a cache from address to rule, and
+//! reading the stack a window at a time.
+
+use opbpf_common::arena;
+use opbpf_common::hash::{self, mix};
+use opbpf_common::unwind::{End, MAX_DEPTH, Miss, PackedRule, Thread, Walk};
+
+use crate::maps::{Scratch, setting};
+use crate::primitives::{CONTINUE, STOP, copy_user, opaque, repeat};
+use crate::spaces::Arena;
+
+const CACHE_BITS: u32 = 12;
+/// A window is aligned, so it lies within one page and is readable as a whole or not at all.
+const WINDOW_BYTES: u64 = 1024;
+const NO_WINDOW: u64 = 1;
+
+#[repr(C)]
+pub struct Walker {
+    pub walk: Walk,
+    /// The hash of the frames so far, without the leaf.
+    pub chain_id: u64,
+    /// Derived from the generation, to keep the cached rules of different spaces apart.
+    cache_salt: u64,
+    space: u32,
+    end: u32,
+    window_start: u64,
+    window: [u64; WINDOW_BYTES as usize / 8],
+}
+
+pub type RuleCache = [CachedRule; 1 << CACHE_BITS];
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CachedRule {
+    salted_address: u64,
+    rule: PackedRule,
+}
+
+/// Starts a chain with the sample's kernel frames.
+#[inline(always)]
+pub fn start(scratch: &mut Scratch) {
+    let sample = &scratch.sample;
+    let salt = mix(mix(setting!(seed), sample.key.generation.into()), 0);
+    scratch.walker.cache_salt = salt;
+    scratch.walker.chain_id = mix(salt, sample.turn.epoch().into());
+    scratch.walker.walk = Walk::new(&sample.registers, sample.kernel_depth);
+    repeat(sample.kernel_depth.saturating_sub(1), hash_kernel_caller, scratch);
+}
+
+extern "C" fn hash_kernel_caller(caller: u32, scratch: &mut &mut Scratch) -> u64 {
+    let address = scratch.chain.frames[(opaque(caller.into()) as usize + 1) % MAX_DEPTH];
+    scratch.walker.chain_id = mix(scratch.walker.chain_id, address);
+    CONTINUE
+}
+
+/// Adds the user frames to the chain, and returns its [`End`].
+#[inline(always)]
+pub fn user_frames(space: u32, scratch: &mut Scratch) -> u32 {
+    scratch.walker.space = space;
+    scratch.walker.window_start = NO_WINDOW;
+    scratch.walker.end = End::TooDeep as u32;
+    repeat(MAX_DEPTH as u32, next_frame, scratch);
+    scratch.walker.end
+}
+
+extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
+    let scratch: *mut Scratch = *scratch;
+    // SAFETY: `Live` touches every part of the scratch but the walk.
+    let result = unsafe { (*scratch).walker.walk.advance(&mut Live(scratch)) };
+    match result {
+        Ok(()) => CONTINUE,
+        Err(end) => {
+            // SAFETY: both borrows have ended.
+            unsafe { (*scratch).walker.end = end as u32 };
+            STOP
+        }
+    }
+}
+
+/// The interrupted thread.
+struct Live(*mut Scratch);
+
+impl Thread for Live {
+    #[inline(always)]
+    fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
+        // SAFETY: see `next_frame`.
+        let (salt, space, cache) =
+            unsafe { ((*self.0).walker.cache_salt, (*self.0).walker.space, &mut (*self.0).rules) };
+        let salted_address = address ^ salt;
+        let cached = &mut cache[hash::slot(salted_address, CACHE_BITS)];
+        if cached.salted_address != salted_address {
+            cached.rule = match find_rule(space, address) {
+                NO_MAPPING => return Err(Miss::Mapping),
+                NO_TABLE => return Err(Miss::Table),
+                rule => PackedRule(rule),
+            };
+            cached.salted_address = salted_address;
+        }
+        Ok(cached.rule)
+    }
+
+    #[inline(always)]
+    fn stack_word(&mut self, address: u64) -> Option<u64> {
+        // SAFETY: see `next_frame`.
+        let (start, window) =
+            unsafe { (&mut (*self.0).walker.window_start, &mut (*self.0).walker.window) };
+        let wanted = address & !(WINDOW_BYTES - 1);
+        if *start != wanted {
+            *start = NO_WINDOW;
+            if !copy_user(window, wanted) {
+                return None;
+            }
+            *start = wanted;
+        }
+        Some(window[(opaque(address) % WINDOW_BYTES / 8) as usize])
+    }
+
+    #[inline(always)]
+    fn distant_word(&mut self, address: u64) -> Option<u64> {
+        let mut word = 0;
+        copy_user(&mut word, address).then_some(word)
+    }
+
+    #[inline(always)]
+    fn register(&self, number: u8) -> u64 {
+        // SAFETY: see `next_frame`.
+        unsafe { (*self.0).sample.registers.get(number) }
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, depth: u32, address: u64) {
+        // SAFETY: see `next_frame`.
+        let (frames, id) = unsafe { (&mut (*self.0).chain.frames, &mut (*self.0).walker.chain_id) };
+        frames[opaque(depth.into()) as usize % MAX_DEPTH] = address;
+        if depth != 0 {
+            *id = mix(*id, address);
+        }
+    }
+}
+
+/// A BPF function returns one word, and a rule leaves its top bits free.
+const NO_MAPPING: u64 = u64::MAX;
+const NO_TABLE: u64 = u64::MAX - 1;
+
+#[inline(never)]
+fn find_rule(space: u32, address: u64) -> u64 {
+    match arena::find_rule(&Arena, space, address) {
+        Ok(rule) => rule.0,
+        Err(Miss::Mapping) => NO_MAPPING,
+        Err(Miss::Table) => NO_TABLE,
+    }
+}
