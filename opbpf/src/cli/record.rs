@@ -1,0 +1,196 @@
+//! `opbpf record`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{ArgGroup, Args, value_parser};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use opbpf::profile::Profile;
+use opbpf::record::{Options, Progress, Session, Written};
+use opbpf::report::summary::Summary;
+use opbpf::report::{self, View};
+use opbpf::target::{CpuList, Target};
+use opbpf::text::{count, printable};
+use opbpf::{Limits, Pid};
+
+use super::{DEFAULT_PROFILE, values};
+
+const HOTTEST_FUNCTIONS: usize = 10;
+/// A larger profile is not read back for its hottest functions.
+const MAX_READ_BACK_BYTES: u64 = 16 << 20;
+
+#[derive(Args)]
+#[command(
+    group(ArgGroup::new("target").required(true).args(["command", "pid", "all", "cgroup"])),
+    override_usage = "opbpf record [OPTIONS] -- <COMMAND>...\n       \
+                      opbpf record [OPTIONS] <--pid <PID>|--all|--cgroup <PATH>>",
+    after_help = "SIGUSR1 pauses a recording and SIGUSR2 resumes it. Ctrl-C or SIGTERM ends it."
+)]
+pub struct Arguments {
+    /// The command to run and record
+    #[arg(trailing_var_arg = true, help_heading = "Target")]
+    command: Vec<OsString>,
+    /// Record these running processes, until they exit
+    #[arg(short, long, value_delimiter = ',', value_parser = values::id, help_heading = "Target")]
+    pid: Vec<u32>,
+    /// Record every process of this PID namespace
+    #[arg(short, long, help_heading = "Target")]
+    all: bool,
+    /// Record the processes in this version 2 cgroup and below it
+    #[arg(long, value_name = "PATH", help_heading = "Target")]
+    cgroup: Option<PathBuf>,
+    /// Sample only these CPUs, as in 0-3,8
+    #[arg(short = 'C', long, alias = "cpu", value_name = "LIST", help_heading = "Target")]
+    cpus: Option<CpuList>,
+    /// Leave out the children of the command or of the processes
+    #[arg(long, conflicts_with_all = ["all", "cgroup"], help_heading = "Target")]
+    no_children: bool,
+    /// Run the command as this user, by name or number
+    #[arg(short, long, conflicts_with_all = ["pid", "all", "cgroup"], help_heading = "Target")]
+    user: Option<String>,
+
+    /// Samples a second on each CPU
+    #[arg(short = 'F', long, alias = "freq", value_name = "HZ", default_value_t = 999, value_parser = value_parser!(u32).range(1..))]
+    frequency: u32,
+    /// End the recording after this long, as in 30 or 500ms
+    #[arg(short, long, value_name = "TIME", value_parser = values::nonzero_duration)]
+    duration: Option<Duration>,
+    /// Wait this long before the first sample
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    delay: Option<Duration>,
+    /// Take no samples until SIGUSR2 comes
+    #[arg(long)]
+    paused: bool,
+    /// The steps of the profile's time axis
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = values::slice)]
+    slice: Duration,
+    /// The profile to write; an older one gets .old added to its name
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_PROFILE)]
+    output: PathBuf,
+    /// Look for separate debug files here too
+    #[arg(long, value_name = "DIR")]
+    debug_dir: Vec<PathBuf>,
+    /// Do not read source lines and inlined functions
+    #[arg(long)]
+    no_debug_info: bool,
+    /// Print only errors and warnings
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// Distinct samples that a CPU can count in a slice [default: enough for the rate]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(8..=1 << 22), help_heading = "Limits")]
+    table_entries: Option<u32>,
+    /// The buffer for new stacks [default: 4M for each CPU, from 8M to 128M]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
+    ring_size: Option<u32>,
+    /// Kernel memory for unwind tables [default: 8M]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
+    unwind_memory: Option<u32>,
+    /// Record on a kernel version that can freeze, if you know that it has the fix
+    #[arg(long, help_heading = "Limits")]
+    allow_risky_kernel: bool,
+}
+
+impl Arguments {
+    fn into_options(self) -> Options {
+        let target = match self.cgroup {
+            Some(path) => Target::Cgroup(path),
+            None if self.all => Target::Everything,
+            None if self.pid.is_empty() => Target::Command { words: self.command, user: self.user },
+            None => Target::Processes(self.pid.into_iter().map(Pid).collect()),
+        };
+        Options {
+            target,
+            follow_children: !self.no_children,
+            cpus: self.cpus,
+            frequency_hz: self.frequency,
+            delay: self.delay.unwrap_or_default(),
+            duration: self.duration,
+            start_paused: self.paused,
+            slice: self.slice,
+            output: self.output,
+            read_debug_info: !self.no_debug_info,
+            debug_folders: self.debug_dir,
+            limits: Limits {
+                table_entries: self.table_entries,
+                ring_bytes: self.ring_size,
+                unwind_bytes: self.unwind_memory,
+            },
+            allow_risky_kernel: self.allow_risky_kernel,
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let (is_quiet, is_paused) = (arguments.quiet, arguments.paused);
+    let (has_command, path) = (!arguments.command.is_empty(), arguments.output.clone());
+    let mut session = Session::start(arguments.into_options())?;
+
+    // A line that is redrawn would erase what a command writes to the same terminal.
+    let shares_terminal = has_command && io::stdout().is_terminal();
+    let line = if is_quiet || shares_terminal {
+        ProgressBar::hidden()
+    } else {
+        ProgressBar::new_spinner()
+    };
+    line.set_style(ProgressStyle::with_template("{spinner} {msg}")?);
+    // A closed standard error is no reason to lose a profile or an exit status.
+    let say = |text: &str| {
+        line.suspend(|| (!is_quiet).then(|| writeln!(io::stderr(), "opbpf: {text}").ok()))
+    };
+    if is_paused {
+        say(&format!("paused; to start sampling: kill -USR2 {}", std::process::id()));
+    } else if !has_command {
+        say("recording; Ctrl-C ends it");
+    }
+    let written = session.record(|progress| match progress {
+        Progress::Sampled { elapsed, samples } => {
+            line.set_message(format!("{} s, {} samples", elapsed.as_secs(), count(samples)));
+        }
+        Progress::Paused => drop(say("paused")),
+        Progress::Resumed => drop(say("resumed")),
+        Progress::Finishing => line.set_message("reading source lines; Ctrl-C skips them"),
+    });
+    line.finish_and_clear();
+    let written = written?;
+    conclude(&written, &path, is_quiet, &mut io::stderr().lock()).ok();
+
+    if let Some(pid) = session.running_command().filter(|_| session.interrupting_signal().is_none())
+    {
+        say(&format!(
+            "the profile is complete; waiting for the command, pid {pid}. Ctrl-C ends it"
+        ));
+    }
+    let status = match (session.wait_for_command()?, session.running_command()) {
+        (Some(status), _) => status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)),
+        (None, Some(pid)) => {
+            say(&format!("the command, pid {pid}, is still running"));
+            128 + session.interrupting_signal().unwrap_or(0)
+        }
+        (None, None) => 0,
+    };
+    Ok(ExitCode::from(status as u8))
+}
+
+fn conclude(written: &Written, path: &Path, is_quiet: bool, output: &mut dyn Write) -> Result<()> {
+    let Written { recording, totals, notes, duration, bytes } = written;
+    let summary =
+        Summary { recording, event: &recording.events[0], duration: *duration, totals, notes };
+    if is_quiet {
+        return Ok(summary.write_warnings(output)?);
+    }
+    summary.write(output)?;
+    writeln!(output, "Profile: {} ({})", printable(&path.to_string_lossy()), HumanBytes(*bytes))?;
+    if totals.counted > 0 && *bytes <= MAX_READ_BACK_BYTES && path.is_file() {
+        let options =
+            report::Options { limit: Some(HOTTEST_FUNCTIONS), ..report::Options::default() };
+        writeln!(output)?;
+        View::new(&Profile::open(path)?, &options)?.write_rows(output)?;
+    }
+    Ok(())
+}

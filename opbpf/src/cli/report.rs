@@ -1,0 +1,132 @@
+//! `opbpf report`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use opbpf::profile::Profile;
+use opbpf::report::{Filter, Format, Key, Options, Order, View, summary};
+
+use super::{DEFAULT_PROFILE, values};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The profile to read
+    #[arg(default_value = DEFAULT_PROFILE)]
+    file: PathBuf,
+    /// [default: what the output's extension implies, or table]
+    #[arg(short, long, ignore_case = true)]
+    format: Option<Format>,
+    /// Write to this file, and not to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// What makes a row, one key or several [default: symbol]
+    #[arg(long, value_name = "KEYS", value_delimiter = ',', ignore_case = true)]
+    by: Vec<Key>,
+    /// The event to show [default: the first]
+    #[arg(long)]
+    event: Option<String>,
+    /// Show a tree from the sampled functions up to their callers
+    #[arg(long)]
+    callers: bool,
+    /// Show a tree from the outermost functions down to their callees, as a tree is by default
+    #[arg(long, conflicts_with = "callers")]
+    callees: bool,
+    /// Count inlined functions as the function that holds them
+    #[arg(long)]
+    no_inline: bool,
+    /// The order of a table
+    #[arg(long, default_value = "self", ignore_case = true)]
+    sort: Order,
+    /// Leave out rows with a smaller share [default: 0.5 in a tree, otherwise 0]
+    #[arg(short, long, value_name = "PERCENT", value_parser = values::percent)]
+    threshold: Option<f64>,
+    /// Show no more rows of a table than this
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+
+    /// Only these processes
+    #[arg(short, long, value_delimiter = ',', value_parser = values::id, help_heading = "Filters")]
+    pid: Vec<u32>,
+    /// Only these threads
+    #[arg(long, value_delimiter = ',', value_parser = values::id, help_heading = "Filters")]
+    tid: Vec<u32>,
+    /// Only threads or processes of this name, in which * and ? are wildcards
+    #[arg(long, alias = "comm", value_name = "PATTERN", help_heading = "Filters")]
+    name: Vec<String>,
+    /// Only stacks with a function of this name, in which * and ? are wildcards
+    #[arg(long, value_name = "PATTERN", help_heading = "Filters")]
+    symbol: Vec<String>,
+    /// Only from this long after the start of the recording
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
+    from: Option<Duration>,
+    /// Only up to this long after the start of the recording
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
+    to: Option<Duration>,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let Arguments {
+        file,
+        output,
+        pid: pids,
+        tid: tids,
+        name: names,
+        symbol: symbols,
+        from,
+        to,
+        ..
+    } = arguments;
+    let wants_tree = arguments.callers || arguments.callees;
+    let format = (arguments.format.or_else(|| Format::of_path(output.as_ref()?)))
+        .unwrap_or(if wants_tree { Format::Tree } else { Format::Table });
+    ensure!(!wants_tree || format == Format::Tree, "--callers and --callees need --format tree");
+    ensure!(from.zip(to).is_none_or(|(from, to)| from < to), "--from must be earlier than --to");
+    let options = Options {
+        format,
+        event: arguments.event,
+        keys: arguments.by,
+        filter: Filter { pids, tids, names, symbols, from, to },
+        hide_inlined: arguments.no_inline,
+        callers: arguments.callers,
+        order: arguments.sort,
+        threshold_percent: arguments.threshold,
+        limit: arguments.limit,
+    };
+    let profile = Profile::open(&file)?;
+    let view = View::new(&profile, &options)?;
+    if !format.states_totals() {
+        summary::write_for(&view, &mut io::stderr().lock()).ok();
+    }
+    match output.filter(|path| path != Path::new("-")) {
+        Some(path) => {
+            ensure!(
+                !is_same_file(&path, &file),
+                "{} is the profile itself. Choose another output",
+                path.display()
+            );
+            (File::create(&path).and_then(|output| write(&view, output)))
+                .with_context(|| format!("cannot write the report to {}", path.display()))
+        }
+        None => match write(&view, io::stdout().lock()) {
+            // The reader has seen enough, as `head` has.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result.context("cannot write the report"),
+        },
+    }
+}
+
+fn write(view: &View<'_>, output: impl Write) -> io::Result<()> {
+    let mut output = BufWriter::new(output);
+    view.write(&mut output)?;
+    output.flush()
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
+    identity(a).is_some() && identity(a) == identity(b)
+}

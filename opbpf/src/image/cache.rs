@@ -1,0 +1,141 @@
+//! Finds the file behind a mapping, and shares one [`Image`] among all processes that map it.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::{Contents, FileId, Image, ImageFile, MappedFile, Root, root};
+use crate::target::procfs;
+use crate::units::{Address, Pid, Time};
+
+/// An open file blocks `umount`, but a compiler that runs again and again should be read once.
+const KEPT_UNMAPPED: Duration = Duration::from_secs(3);
+const VDSO: &str = "[vdso]";
+
+pub struct Images {
+    /// With the last time at which each was found mapped.
+    open: HashMap<FileId, (Arc<Image>, Time)>,
+    vdso: Arc<Image>,
+    own_root: Arc<Root>,
+    serials: u64,
+}
+
+impl Images {
+    pub fn new() -> Result<Self> {
+        let own_root = Arc::new(Root::of(Pid::own()).context("cannot open /proc/self/root")?);
+        let file = copy_vdso().map(|contents| Arc::new(ImageFile::new(contents, own_root.clone())));
+        let vdso = Arc::new(Image { serial: 0, path: VDSO.into(), file });
+        Ok(Self { open: HashMap::default(), vdso, own_root, serials: 0 })
+    }
+
+    pub fn own_root(&self) -> &Arc<Root> {
+        &self.own_root
+    }
+
+    /// The image behind `mapped`, or `None` for memory that is no file's. `since` is when it was
+    /// mapped, unless it is mapped now. `root` is the process's root as last seen, and is updated.
+    pub fn find(
+        &mut self,
+        mapped: &MappedFile,
+        since: Option<Time>,
+        root: &mut Arc<Root>,
+    ) -> Option<Arc<Image>> {
+        if mapped.id.inode == 0 {
+            // A 32-bit process, whose addresses fit in 32 bits, has another vDSO than ours.
+            let is_ours =
+                mapped.path == Path::new(VDSO) && mapped.addresses.start > Address(1 << 32);
+            return is_ours.then(|| self.vdso.clone());
+        }
+        let is_as_mapped = |contents: &Contents| !was_written_since(contents.metadata(), since);
+        if let Some((image, _)) = self.open.get(&mapped.id) {
+            let contents = image.file.as_ref().map(|file| &file.contents);
+            if contents.is_some_and(|contents| contents.is_unchanged() && is_as_mapped(contents)) {
+                return Some(image.clone());
+            }
+        }
+        self.refresh_root(mapped.thread, root);
+        let contents = self.open_file(mapped, root).filter(is_as_mapped);
+        self.serials += 1;
+        let image = Arc::new(Image {
+            serial: self.serials,
+            path: original_path(mapped, contents.as_ref()),
+            file: contents.map(|contents| Arc::new(ImageFile::new(contents, root.clone()))),
+        });
+        // Only an open file keeps its inode number from being given to another.
+        if image.file.is_some() {
+            self.open.insert(mapped.id, (image.clone(), Time::now()));
+        }
+        Some(image)
+    }
+
+    pub fn refresh_root(&self, thread: Pid, root: &mut Arc<Root>) {
+        match Root::of(thread) {
+            Ok(now) if now.is(&self.own_root) => *root = self.own_root.clone(),
+            Ok(now) if !now.is(root) => *root = Arc::new(now),
+            _ => {}
+        }
+    }
+
+    /// `map_files` reaches even a deleted file, but only while it is mapped and with CAP_SYS_ADMIN.
+    fn open_file(&self, mapped: &MappedFile, root: &Root) -> Option<Contents> {
+        // On overlayfs and btrfs, `stat` gives another device than the mapping has.
+        let has_inode = |contents: &Contents| contents.metadata().ino() == mapped.id.inode;
+        let is_on_device = |contents: &Contents| contents.metadata().dev() == mapped.id.device;
+        let (Address(start), Address(end)) = (mapped.addresses.start, mapped.addresses.end);
+        let link = mapped.thread.proc(&format!("map_files/{start:x}-{end:x}"));
+        (root::open_link(&link).ok().filter(has_inode))
+            .or_else(|| root.open(&mapped.path).ok().filter(has_inode))
+            .or_else(|| {
+                self.own_root.open(&mapped.path).ok().filter(has_inode).filter(is_on_device)
+            })
+    }
+
+    /// Closes the files that nothing has had mapped for a while.
+    pub fn close_unused(&mut self, now: Time) {
+        self.open.retain(|_, (image, last_mapped)| {
+            if Arc::strong_count(image) > 1 {
+                *last_mapped = now;
+            }
+            now.since(*last_mapped) < KEPT_UNMAPPED
+        });
+    }
+}
+
+/// The modification time alone may lie in the future, and the change time alone rises with `unlink`.
+fn was_written_since(metadata: &Metadata, since: Option<Time>) -> bool {
+    let Some(since) = since else { return false };
+    let then = SystemTime::now() - Time::now().since(since);
+    let then = then.duration_since(UNIX_EPOCH).unwrap_or_default();
+    let then = (then.as_secs() as i64, i64::from(then.subsec_nanos()));
+    (metadata.mtime(), metadata.mtime_nsec()) > then
+        && (metadata.ctime(), metadata.ctime_nsec()) > then
+}
+
+/// The path without the kernel's mark of a deleted file, unless that is really part of its name.
+fn original_path(mapped: &MappedFile, contents: Option<&Contents>) -> PathBuf {
+    let is_linked = contents.is_some_and(|contents| contents.metadata().nlink() > 0);
+    match mapped.path.as_os_str().as_bytes().strip_suffix(b" (deleted)") {
+        Some(path) if !is_linked => OsStr::from_bytes(path).into(),
+        _ => mapped.path.clone(),
+    }
+}
+
+/// The recorder's own vDSO, which is that of every 64-bit process, as a file.
+fn copy_vdso() -> Option<Contents> {
+    let mappings = procfs::executable_mappings(Pid::own())?;
+    let addresses = &mappings.iter().find(|mapped| mapped.path == Path::new(VDSO))?.addresses;
+    let mut bytes = vec![0; (addresses.end.0 - addresses.start.0) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, addresses.start.0).ok()?;
+    let mut copy = File::from(memfd_create("vdso", MFdFlags::MFD_CLOEXEC).ok()?);
+    copy.write_all(&bytes).ok()?;
+    Contents::new(copy).ok()
+}

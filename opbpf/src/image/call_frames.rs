@@ -1,0 +1,101 @@
+//! A file's `.eh_frame`, indexed by address. Besides the unwind rules, it gives the bounds of the
+//! functions that have no symbol.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use gimli::{
+    BaseAddresses, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice,
+    FrameDescriptionEntry, LittleEndian, UnwindSection,
+};
+
+use super::{Contents, Layout};
+use crate::units::ElfAddress;
+
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+#[derive(Default)]
+pub struct CallFrames {
+    data: Vec<u8>,
+    bases: BaseAddresses,
+    /// Ascending, and none overlaps another.
+    functions: Vec<Function>,
+}
+
+/// The code that one frame description entry covers.
+pub struct Function {
+    pub addresses: Range<ElfAddress>,
+    pub is_signal_trampoline: bool,
+    entry_offset: u32,
+}
+
+impl CallFrames {
+    pub(super) fn read(contents: &Contents, layout: &Layout) -> Option<Self> {
+        if !layout.is_64_bit {
+            return None;
+        }
+        let address = match layout.section(".eh_frame") {
+            Some(section) => section.address,
+            None => address_from_header(contents, layout)?,
+        };
+        let (offset, rest_of_segment) = layout.locate(address)?;
+        let bytes = layout.section(".eh_frame").map_or(rest_of_segment, |section| section.bytes);
+        Some(Self::index(contents.read(offset, bytes)?, address))
+    }
+
+    /// Keeps the entries before any damage.
+    fn index(data: Vec<u8>, address: ElfAddress) -> Self {
+        let bases = BaseAddresses::default().set_eh_frame(address.0);
+        let section = EhFrame::new(&data, LittleEndian);
+        let mut common_parts = HashMap::default();
+        let mut functions = Vec::new();
+        let mut entries = section.entries(&bases);
+        while let Ok(Some(entry)) = entries.next() {
+            let CieOrFde::Fde(partial) = entry else { continue };
+            let parsed = partial.parse(|section, bases, offset| {
+                let parse = || section.cie_from_offset(bases, offset);
+                common_parts.entry(offset.0).or_insert_with(parse).clone()
+            });
+            // Linkers point the entries of discarded functions at address 0.
+            if let Some(entry) = parsed.ok().filter(|it| it.initial_address() != 0) {
+                functions.push(Function {
+                    addresses: ElfAddress(entry.initial_address())..ElfAddress(entry.end_address()),
+                    is_signal_trampoline: entry.is_signal_trampoline(),
+                    entry_offset: entry.offset() as u32,
+                });
+            }
+        }
+        functions.retain(|function| !function.addresses.is_empty());
+        functions.sort_unstable_by_key(|function| function.addresses.start);
+        functions.dedup_by(|next, kept| next.addresses.start < kept.addresses.end);
+        Self { data, bases, functions }
+    }
+
+    /// The functions that end after `address`, in order.
+    pub fn functions_from(&self, address: ElfAddress) -> &[Function] {
+        &self.functions[self.functions.partition_point(|it| it.addresses.end <= address)..]
+    }
+
+    pub fn function_at(&self, address: ElfAddress) -> Option<&Function> {
+        self.functions_from(address).first().filter(|it| it.addresses.start <= address)
+    }
+
+    pub fn section(&self) -> (EhFrame<Bytes<'_>>, &BaseAddresses) {
+        (EhFrame::new(&self.data, LittleEndian), &self.bases)
+    }
+
+    pub fn entry(&self, function: &Function) -> gimli::Result<FrameDescriptionEntry<Bytes<'_>>> {
+        let (section, bases) = self.section();
+        let offset = EhFrameOffset(function.entry_offset as usize);
+        section.fde_from_offset(bases, offset, EhFrame::cie_from_offset)
+    }
+}
+
+fn address_from_header(contents: &Contents, layout: &Layout) -> Option<ElfAddress> {
+    let address = layout.eh_frame_header?;
+    let (offset, bytes) = layout.locate(address)?;
+    let header = contents.read(offset, bytes.min(32))?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(address.0);
+    let header = EhFrameHdr::new(&header, LittleEndian).parse(&bases, 8).ok()?;
+    header.eh_frame_ptr().direct().ok().map(ElfAddress)
+}

@@ -1,0 +1,53 @@
+//! Bounded reads of a file that notice when it has been written to. A descriptor pins an inode but
+//! not its contents, and a mapping of the file would turn truncation into SIGBUS.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use crate::units::{FileOffset, Pid};
+
+/// The most that is read at once. The largest real symbol and unwind sections are a fifth of it.
+const MAX_READ_BYTES: u64 = 1 << 30;
+
+pub struct Contents {
+    file: File,
+    opened: Metadata,
+}
+
+impl Contents {
+    pub fn new(file: File) -> io::Result<Self> {
+        Ok(Self { opened: file.metadata()?, file })
+    }
+
+    /// As it was when the file was opened.
+    pub fn metadata(&self) -> &Metadata {
+        &self.opened
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        (self.opened.dev(), self.opened.ino()) == (other.opened.dev(), other.opened.ino())
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        let stamp = |metadata: &Metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
+        self.file.metadata().is_ok_and(|now| stamp(&now) == stamp(&self.opened))
+    }
+
+    /// `None` if the range is too long or not in the file, or if the file has changed.
+    pub fn read(&self, offset: FileOffset, bytes: u64) -> Option<Vec<u8>> {
+        if bytes > MAX_READ_BYTES || offset.0.checked_add(bytes)? > self.opened.len() {
+            return None;
+        }
+        let mut data = vec![0; bytes as usize];
+        self.file.read_exact_at(&mut data, offset.0).ok()?;
+        self.is_unchanged().then_some(data)
+    }
+
+    /// A path by which this process and its children can open this very file.
+    pub fn proc_path(&self) -> PathBuf {
+        Pid::own().proc(&format!("fd/{}", self.file.as_raw_fd()))
+    }
+}

@@ -1,0 +1,68 @@
+//! Opens files as a target sees them, such that no link leads out of its root directory and no
+//! FIFO or device is ever opened.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+
+use super::Contents;
+use crate::units::Pid;
+
+/// A process's root directory, in its mount namespace.
+pub struct Root {
+    directory: File,
+    /// The mount's id and the inode number.
+    identity: (u64, u64),
+}
+
+impl Root {
+    pub fn of(thread: Pid) -> io::Result<Self> {
+        let directory = locate(&thread.proc("root"))?;
+        // SAFETY: all zeros is a valid `statx`.
+        let mut status: libc::statx = unsafe { std::mem::zeroed() };
+        let (descriptor, wanted) = (directory.as_raw_fd(), libc::STATX_INO | libc::STATX_MNT_ID);
+        // SAFETY: the path is a C string, and `status` is of the type that the call fills.
+        if unsafe {
+            libc::statx(descriptor, c"".as_ptr(), libc::AT_EMPTY_PATH, wanted, &mut status)
+        } != 0
+        {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Self { directory, identity: (status.stx_mnt_id, status.stx_ino) })
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+
+    pub fn open(&self, path: &Path) -> io::Result<Contents> {
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+        open_if_regular(&openat2(&self.directory, path, how)?.into())
+    }
+}
+
+/// Opens the file behind one of `/proc`'s links.
+pub(super) fn open_link(link: &Path) -> io::Result<Contents> {
+    open_if_regular(&locate(link)?)
+}
+
+/// Finds a file without opening it.
+fn locate(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)
+}
+
+fn open_if_regular(located: &File) -> io::Result<Contents> {
+    if !located.metadata()?.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    // Without O_NONBLOCK, the file's owner could hold this call up with a lease.
+    let mut options = OpenOptions::new();
+    options.read(true).custom_flags(libc::O_NONBLOCK);
+    Contents::new(options.open(format!("/proc/self/fd/{}", located.as_raw_fd()))?)
+}

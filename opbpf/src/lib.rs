@@ -1,0 +1,31 @@
+//! opbpf, a sampling profiler for Linux. Data flows through the modules in this order:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`target`] | Finds or starts the processes to record |
+//! | `sampler` | Loads the BPF program and reads what it counted |
+//! | `image` | Opens the files that targets have mapped |
+//! | `spaces` | Remembers what was mapped where, and when |
+//! | `unwind` | Gives the kernel unwind tables, and finishes the samples that it could not |
+//! | `resolve` | Turns addresses into places in files |
+//! | [`symbols`] | Names those places |
+//! | [`profile`] | The file, and the model that is read from it |
+//! | [`report`] | Views of that model |
+//!
+//! [`record`] drives the stages up to the file.
+
+mod image;
+pub mod profile;
+pub mod record;
+pub mod report;
+mod resolve;
+mod sampler;
+mod spaces;
+pub mod symbols;
+pub mod target;
+pub mod text;
+mod units;
+mod unwind;
+
+pub use self::sampler::Limits;
+pub use self::units::Pid;

@@ -1,0 +1,43 @@
+//! The `opbpf` command: parses its arguments and calls the library.
+
+mod cli;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use opbpf::symbols::debug_info;
+use opbpf::target::NotStarted;
+use opbpf::text::printable;
+
+/// A sampling profiler that unwinds and counts stacks inside the kernel
+#[derive(Parser)]
+#[command(name = "opbpf", version, max_term_width = 100)]
+enum Command {
+    /// Record a profile of a command, of running processes, of a cgroup or of everything
+    Record(cli::record::Arguments),
+    /// Show a recorded profile
+    Report(cli::report::Arguments),
+    #[command(name = debug_info::HELPER_COMMAND, hide = true)]
+    DebugInfoHelper { file: PathBuf },
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Record(arguments) => cli::record::run(arguments),
+        Command::Report(arguments) => cli::report::run(arguments).map(|()| ExitCode::SUCCESS),
+        Command::DebugInfoHelper { file } => debug_info::serve(&file).map(|()| ExitCode::SUCCESS),
+    };
+    result.unwrap_or_else(|error| {
+        let mut stderr = std::io::stderr();
+        writeln!(stderr, "opbpf: {}", printable(&error.to_string())).ok();
+        for cause in error.chain().skip(1) {
+            cause
+                .to_string()
+                .lines()
+                .for_each(|line| drop(writeln!(stderr, "  {}", printable(line))));
+        }
+        error.downcast_ref::<NotStarted>().map_or(ExitCode::FAILURE, |it| it.exit_status().into())
+    })
+}

@@ -1,0 +1,245 @@
+//! The protobuf messages of a profile file. A tag is never reused or retyped; readers skip those
+//! that they do not know.
+//!
+//! Each table is numbered from 1 in the order of the file, and 0 means none.
+
+use std::collections::BTreeMap;
+
+use prost::{Enumeration, Message};
+
+/// One frame of the file: additions to the tables, and perhaps a slice that refers to them.
+#[derive(Clone, PartialEq, Message)]
+pub struct Record {
+    /// In the first record.
+    #[prost(message, optional, tag = 1)]
+    pub recording: Option<Recording>,
+    /// The sizes of the tables before this record, so that numbers survive the loss of another.
+    #[prost(message, optional, tag = 2)]
+    pub before: Option<TableSizes>,
+    #[prost(message, repeated, tag = 3)]
+    pub images: Vec<Image>,
+    #[prost(message, repeated, tag = 4)]
+    pub functions: Vec<Function>,
+    #[prost(string, repeated, tag = 5)]
+    pub source_files: Vec<String>,
+    #[prost(message, repeated, tag = 6)]
+    pub frames: Vec<Frame>,
+    /// A stack is a frame on top of an earlier stack: this many numbers earlier, or none if 0.
+    #[prost(uint32, repeated, tag = 7)]
+    pub stack_callers: Vec<u32>,
+    #[prost(uint32, repeated, tag = 8)]
+    pub stack_frames: Vec<u32>,
+    #[prost(message, repeated, tag = 9)]
+    pub processes: Vec<Process>,
+    #[prost(message, repeated, tag = 10)]
+    pub threads: Vec<Thread>,
+    #[prost(message, repeated, tag = 11)]
+    pub namings: Vec<Naming>,
+    #[prost(message, optional, tag = 12)]
+    pub slice: Option<Slice>,
+    /// Warnings of the recorder, which every report repeats.
+    #[prost(string, repeated, tag = 13)]
+    pub notes: Vec<String>,
+    /// The recorder ended in good order, and nothing follows.
+    #[prost(bool, tag = 14)]
+    pub is_last: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Recording {
+    #[prost(string, tag = 1)]
+    pub recorder_version: String,
+    /// The command line, or the pids or the cgroup, in words.
+    #[prost(string, tag = 2)]
+    pub target: String,
+    #[prost(string, tag = 3)]
+    pub host: String,
+    #[prost(string, tag = 4)]
+    pub kernel: String,
+    #[prost(string, tag = 5)]
+    pub architecture: String,
+    /// The moment from which all other times count.
+    #[prost(uint64, tag = 6)]
+    pub start_unix_ns: u64,
+    /// The same moment on CLOCK_MONOTONIC.
+    #[prost(uint64, tag = 7)]
+    pub start_monotonic_ns: u64,
+    /// The CPUs that were sampled.
+    #[prost(uint32, repeated, tag = 8)]
+    pub cpus: Vec<u32>,
+    /// Referred to by index, from 0.
+    #[prost(message, repeated, tag = 9)]
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Event {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(string, tag = 2)]
+    pub unit: String,
+    /// The units that one sample stands for.
+    #[prost(uint64, tag = 3)]
+    pub period: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct TableSizes {
+    #[prost(uint32, tag = 1)]
+    pub images: u32,
+    #[prost(uint32, tag = 2)]
+    pub functions: u32,
+    #[prost(uint32, tag = 3)]
+    pub source_files: u32,
+    #[prost(uint32, tag = 4)]
+    pub frames: u32,
+    #[prost(uint32, tag = 5)]
+    pub stacks: u32,
+    #[prost(uint32, tag = 6)]
+    pub processes: u32,
+    #[prost(uint32, tag = 7)]
+    pub threads: u32,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Image {
+    /// As the target saw it, or a name in brackets such as `[kernel]`.
+    #[prost(string, tag = 1)]
+    pub path: String,
+    #[prost(bytes, tag = 2)]
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Function {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    /// The name with its parameters, where those are known.
+    #[prost(string, tag = 2)]
+    pub signature: String,
+    /// The real name is not known.
+    #[prost(bool, tag = 3)]
+    pub is_placeholder: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Enumeration)]
+#[repr(i32)]
+pub enum FrameKind {
+    /// Nothing is known of what was at its address.
+    Unknown = 0,
+    Native = 1,
+    Kernel = 2,
+    /// Executable memory that is no file's.
+    Anonymous = 3,
+    /// No code: the root of a stack that is cut, named for the reason.
+    Cut = 4,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Frame {
+    #[prost(enumeration = "FrameKind", tag = 1)]
+    pub kind: i32,
+    #[prost(uint32, tag = 2)]
+    pub image: u32,
+    /// In the sampled instruction, or in a caller's call. Processes share the frames of a file, and
+    /// this is the address in the first of them.
+    #[prost(uint64, tag = 3)]
+    pub address: u64,
+    #[prost(uint64, tag = 4)]
+    pub file_offset: u64,
+    /// The function that holds the code, then those inlined there, outermost first.
+    #[prost(message, repeated, tag = 5)]
+    pub places: Vec<Place>,
+    /// Of a frame in no file, whose address means something only there and then.
+    #[prost(uint32, tag = 6)]
+    pub process: u32,
+    #[prost(uint64, tag = 7)]
+    pub first_seen_ns: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
+pub struct Place {
+    #[prost(uint32, tag = 1)]
+    pub function: u32,
+    #[prost(uint32, tag = 2)]
+    pub source_file: u32,
+    #[prost(uint32, tag = 3)]
+    pub line: u32,
+}
+
+/// Replaces the places of an earlier frame.
+#[derive(Clone, PartialEq, Message)]
+pub struct Naming {
+    #[prost(uint32, tag = 1)]
+    pub frame: u32,
+    #[prost(message, repeated, tag = 2)]
+    pub places: Vec<Place>,
+}
+
+/// A process from a fork or an exec up to its next exec, its next name or its exit.
+#[derive(Clone, PartialEq, Message)]
+pub struct Process {
+    #[prost(uint32, tag = 1)]
+    pub pid: u32,
+    #[prost(string, tag = 2)]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Thread {
+    #[prost(uint32, tag = 1)]
+    pub process: u32,
+    /// 0 for several threads of this name together.
+    #[prost(uint32, tag = 2)]
+    pub tid: u32,
+    #[prost(string, tag = 3)]
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Slice {
+    #[prost(uint64, tag = 1)]
+    pub start_ns: u64,
+    #[prost(uint64, tag = 2)]
+    pub end_ns: u64,
+    #[prost(message, repeated, tag = 3)]
+    pub batches: Vec<Batch>,
+}
+
+/// The samples of one event on one CPU in one slice, and the account of them.
+#[derive(Clone, PartialEq, Message)]
+pub struct Batch {
+    #[prost(uint32, tag = 1)]
+    pub event: u32,
+    #[prost(uint32, tag = 2)]
+    pub cpu: u32,
+    /// What the event itself counted, in its unit.
+    #[prost(uint64, tag = 3)]
+    pub event_count: u64,
+    /// The runs of the sampler, by what they found: an idle CPU, another process or a target.
+    #[prost(uint64, tag = 4)]
+    pub idle: u64,
+    #[prost(uint64, tag = 5)]
+    pub bystanders: u64,
+    #[prost(uint64, tag = 6)]
+    pub taken: u64,
+    /// Samples that the recorder unwound.
+    #[prost(uint64, tag = 7)]
+    pub spilled: u64,
+    /// Samples that are in no row, by cause.
+    #[prost(btree_map = "string, uint64", tag = 8)]
+    pub dropped: BTreeMap<String, u64>,
+    /// Samples whose stacks are cut, by reason.
+    #[prost(btree_map = "string, uint64", tag = 9)]
+    pub cut: BTreeMap<String, u64>,
+    /// The rows, as four columns. Threads and stacks are differences from the row before.
+    #[prost(sint32, repeated, tag = 10)]
+    pub threads: Vec<i32>,
+    #[prost(sint32, repeated, tag = 11)]
+    pub stacks: Vec<i32>,
+    #[prost(uint64, repeated, tag = 12)]
+    pub counts: Vec<u64>,
+    /// A row's summed period, less its count times the event's period. Zeros at the end are left out.
+    #[prost(sint64, repeated, tag = 13)]
+    pub period_excesses: Vec<i64>,
+}

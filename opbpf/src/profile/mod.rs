@@ -1,0 +1,12 @@
+//! The profile: the messages of its file, how they are framed, and the model that views read.
+//! `docs/profile-format.md` describes the file.
+
+pub mod file;
+pub mod format;
+mod model;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+pub use self::model::{Profile, Sample};
+pub use self::totals::{Cut, Drop, Totals};

@@ -1,0 +1,257 @@
+//! A whole profile in memory. A number that refers to nothing, as after damage, gives a stand-in.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Totals;
+use super::file::{self, Piece};
+use super::format::{
+    Batch, Event, Frame, FrameKind, Function, Image, Place, Process, Record, Recording, Slice,
+    Thread,
+};
+use crate::text;
+
+/// No record defines more things than this for each of its compressed bytes.
+const MAX_ITEMS_PER_BYTE: usize = 64;
+
+/// Samples of one stack, thread, CPU and slice.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// An index into [`Profile::slices`].
+    pub slice: u32,
+    /// An index into the recording's events.
+    pub event: u32,
+    pub cpu: u32,
+    pub thread: u32,
+    pub stack: u32,
+    pub count: u64,
+    /// In the event's unit.
+    pub period: u64,
+}
+
+pub struct Profile {
+    pub recording: Recording,
+    /// The time of each slice, from the start of the recording.
+    pub slices: Vec<Range<Duration>>,
+    pub samples: Vec<Sample>,
+    /// For each event.
+    pub totals: Vec<Totals>,
+    /// What the recorder warned of, and what is wrong with the file.
+    pub notes: Vec<String>,
+    images: Table<Image>,
+    functions: Table<Function>,
+    source_files: Table<String>,
+    frames: Table<Frame>,
+    stacks: Table<Stack>,
+    processes: Table<Process>,
+    threads: Table<Thread>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Stack {
+    /// Always an earlier one, or 0.
+    caller: u32,
+    frame: u32,
+}
+
+/// Item 0 is the stand-in.
+struct Table<T>(Vec<T>);
+
+impl<T: Clone> Table<T> {
+    fn new(stand_in: T) -> Self {
+        Self(vec![stand_in])
+    }
+
+    fn get(&self, number: u32) -> &T {
+        self.0.get(number as usize).unwrap_or(&self.0[0])
+    }
+
+    /// Makes the table as long as it was for the writer, if no more than `most_lost` are missing.
+    fn align(&mut self, size: u32, most_lost: usize) -> bool {
+        let lost = (size as usize + 1).checked_sub(self.0.len()).filter(|lost| *lost <= most_lost);
+        lost.inspect(|lost| self.0.extend(vec![self.0[0].clone(); *lost])).is_some()
+    }
+}
+
+impl Profile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).with_context(|| {
+            format!(
+                "cannot open {}. Name a profile, or make one with `opbpf record`",
+                path.display()
+            )
+        })?;
+        Self::read(file).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn read(input: impl Read) -> Result<Self> {
+        let mut profile = Self::empty();
+        let (mut damaged_bytes, mut is_complete, mut is_consistent) = (0, false, true);
+        file::read(input, |piece| match piece {
+            Piece::Damaged { bytes } => damaged_bytes += bytes,
+            Piece::Record(record) if is_consistent => {
+                is_complete = record.is_last;
+                is_consistent = profile.absorb(*record, damaged_bytes * MAX_ITEMS_PER_BYTE);
+            }
+            Piece::Record(_) => {}
+        })?;
+        ensure!(
+            is_consistent,
+            "its records do not fit together, as if two profiles had been joined"
+        );
+        ensure!(!profile.totals.is_empty(), "it is damaged before its first sample");
+        if damaged_bytes > 0 {
+            let bytes = text::count(damaged_bytes as u64);
+            profile.notes.push(format!(
+                "{bytes} bytes of the file are damaged, and their samples are missing"
+            ));
+        }
+        if !is_complete {
+            profile.notes.push(format!(
+                "the file ends early, after {:.1} s: the recorder is still running, was killed or \
+                 ran out of space. Later samples, source lines and inlined functions are missing",
+                profile.duration().as_secs_f64()
+            ));
+        }
+        Ok(profile)
+    }
+
+    pub fn duration(&self) -> Duration {
+        self.slices.last().map_or(Duration::ZERO, |slice| slice.end)
+    }
+
+    pub fn image(&self, number: u32) -> &Image {
+        self.images.get(number)
+    }
+
+    pub fn function(&self, number: u32) -> &Function {
+        self.functions.get(number)
+    }
+
+    /// Empty if it is not known.
+    pub fn source_file(&self, number: u32) -> &str {
+        self.source_files.get(number)
+    }
+
+    /// It has at least one place.
+    pub fn frame(&self, number: u32) -> &Frame {
+        self.frames.get(number)
+    }
+
+    pub fn process(&self, number: u32) -> &Process {
+        self.processes.get(number)
+    }
+
+    pub fn thread(&self, number: u32) -> &Thread {
+        self.threads.get(number)
+    }
+
+    /// The numbers of a stack's frames, from its leaf to its root.
+    pub fn frames_of(&self, stack: u32) -> impl Iterator<Item = u32> {
+        let callers = |stack: &&Stack| (stack.caller != 0).then(|| self.stacks.get(stack.caller));
+        std::iter::successors(Some(self.stacks.get(stack)), callers).map(|stack| stack.frame)
+    }
+
+    fn empty() -> Self {
+        let lost = || String::from("[lost with a damaged part of the file]");
+        let places = vec![Place::default()];
+        Self {
+            recording: Recording::default(),
+            slices: Vec::new(),
+            samples: Vec::new(),
+            totals: Vec::new(),
+            notes: Vec::new(),
+            images: Table::new(Image::default()),
+            functions: Table::new(Function {
+                name: lost(),
+                is_placeholder: true,
+                ..Function::default()
+            }),
+            source_files: Table::new(String::new()),
+            frames: Table::new(Frame {
+                kind: FrameKind::Unknown.into(),
+                places,
+                ..Frame::default()
+            }),
+            stacks: Table::new(Stack::default()),
+            processes: Table::new(Process { pid: 0, name: lost() }),
+            threads: Table::new(Thread { name: lost(), ..Thread::default() }),
+        }
+    }
+
+    /// Returns whether the record continues the tables.
+    fn absorb(&mut self, record: Record, most_lost: usize) -> bool {
+        let before = record.before.unwrap_or_default();
+        let continues = self.images.align(before.images, most_lost)
+            && self.functions.align(before.functions, most_lost)
+            && self.source_files.align(before.source_files, most_lost)
+            && self.frames.align(before.frames, most_lost)
+            && self.stacks.align(before.stacks, most_lost)
+            && self.processes.align(before.processes, most_lost)
+            && self.threads.align(before.threads, most_lost);
+        if !continues {
+            return false;
+        }
+        if let Some(recording) = record.recording {
+            self.totals = recording.events.iter().map(|event| Totals::new(event.period)).collect();
+            self.recording = recording;
+        }
+        self.images.0.extend(record.images);
+        self.functions.0.extend(record.functions);
+        self.source_files.0.extend(record.source_files);
+        self.processes.0.extend(record.processes);
+        self.threads.0.extend(record.threads);
+        for mut frame in record.frames {
+            frame.places.resize(frame.places.len().max(1), Place::default());
+            self.frames.0.push(frame);
+        }
+        for (distance, frame) in record.stack_callers.into_iter().zip(record.stack_frames) {
+            let number = self.stacks.0.len() as u32;
+            let caller = if distance == 0 { 0 } else { number.saturating_sub(distance) };
+            self.stacks.0.push(Stack { caller, frame });
+        }
+        for naming in record.namings.into_iter().filter(|it| it.frame != 0 && !it.places.is_empty())
+        {
+            if let Some(frame) = self.frames.0.get_mut(naming.frame as usize) {
+                frame.places = naming.places;
+            }
+        }
+        self.notes.extend(record.notes);
+        record.slice.inspect(|slice| self.absorb_slice(slice));
+        true
+    }
+
+    fn absorb_slice(&mut self, slice: &Slice) {
+        // The first record was lost. The samples can still be shown.
+        if self.totals.is_empty() {
+            self.recording.events = vec![Event { name: "unknown".into(), ..Event::default() }];
+            self.totals = vec![Totals::new(0)];
+        }
+        for batch in &slice.batches {
+            if let Some(totals) = self.totals.get_mut(batch.event as usize) {
+                totals.add(batch);
+                self.absorb_rows(batch);
+            }
+        }
+        self.slices.push(Duration::from_nanos(slice.start_ns)..Duration::from_nanos(slice.end_ns));
+    }
+
+    fn absorb_rows(&mut self, batch: &Batch) {
+        let (slice, event, cpu) = (self.slices.len() as u32, batch.event, batch.cpu);
+        let usual_period = self.recording.events[event as usize].period;
+        let (mut thread, mut stack) = (0_u32, 0_u32);
+        let rows = batch.threads.iter().zip(&batch.stacks).zip(&batch.counts);
+        for (row, ((thread_step, stack_step), &count)) in rows.enumerate() {
+            thread = thread.wrapping_add_signed(*thread_step);
+            stack = stack.wrapping_add_signed(*stack_step);
+            let excess = batch.period_excesses.get(row).copied().unwrap_or(0);
+            let period = count.wrapping_mul(usual_period).wrapping_add_signed(excess);
+            self.samples.push(Sample { slice, event, cpu, thread, stack, count, period });
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Numbers the things in a profile, and gathers the new ones into the next record.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::collector::{Account, Slice};
+use crate::profile::Drop;
+use crate::profile::format::{self, Batch, Record, TableSizes};
+use crate::resolve::{Process, Thread};
+use crate::symbols::Name;
+use crate::units::Time;
+
+/// Gives each key a number. To bound its memory it forgets them all now and then, and a key that
+/// returns just gets a second number.
+pub struct Numbering<Key>(HashMap<Key, u32>);
+
+impl<Key: Hash + Eq> Numbering<Key> {
+    const MAX_KEYS: usize = 400_000;
+
+    pub fn get_or_add(&mut self, key: Key, add: impl FnOnce(&Key) -> u32) -> u32 {
+        if self.0.len() >= Self::MAX_KEYS {
+            self.0.clear();
+        }
+        *self.0.entry(key).or_insert_with_key(add)
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+impl<Key> Default for Numbering<Key> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+#[derive(Default)]
+pub struct Builder {
+    pub record: Record,
+    /// With what is in `record`.
+    sizes: TableSizes,
+    images: Numbering<format::Image>,
+    functions: Numbering<Name>,
+    source_files: Numbering<String>,
+    /// By caller and frame.
+    stacks: Numbering<(u32, u32)>,
+    processes: Numbering<Process>,
+    threads: Numbering<Thread>,
+}
+
+fn push<T>(table: &mut Vec<T>, size: &mut u32, item: T) -> u32 {
+    table.push(item);
+    *size += 1;
+    *size
+}
+
+impl Builder {
+    pub fn take_record(&mut self) -> Record {
+        std::mem::replace(
+            &mut self.record,
+            Record { before: Some(self.sizes), ..Record::default() },
+        )
+    }
+
+    pub fn image(&mut self, path: String, build_id: &[u8]) -> u32 {
+        self.images.get_or_add(format::Image { path, build_id: build_id.into() }, |image| {
+            push(&mut self.record.images, &mut self.sizes.images, image.clone())
+        })
+    }
+
+    pub fn function(&mut self, name: Name) -> u32 {
+        self.functions.get_or_add(name, |name| {
+            let Name { bare: name, signature, is_placeholder } = name.clone();
+            let function = format::Function { name, signature, is_placeholder };
+            push(&mut self.record.functions, &mut self.sizes.functions, function)
+        })
+    }
+
+    pub fn source_file(&mut self, path: String) -> u32 {
+        if path.is_empty() {
+            return 0;
+        }
+        self.source_files.get_or_add(path, |path| {
+            push(&mut self.record.source_files, &mut self.sizes.source_files, path.clone())
+        })
+    }
+
+    pub fn add_frame(&mut self, frame: format::Frame) -> u32 {
+        push(&mut self.record.frames, &mut self.sizes.frames, frame)
+    }
+
+    /// The stack that is `frame` on top of `caller`, which is 0 at the root.
+    pub fn stack(&mut self, caller: u32, frame: u32) -> u32 {
+        self.stacks.get_or_add((caller, frame), |_| {
+            let number = push(&mut self.record.stack_frames, &mut self.sizes.stacks, frame);
+            self.record.stack_callers.push(if caller == 0 { 0 } else { number - caller });
+            number
+        })
+    }
+
+    pub fn process(&mut self, process: Process) -> u32 {
+        self.processes.get_or_add(process, |process| {
+            let process = format::Process { pid: process.pid.0, name: process.name.to_string() };
+            push(&mut self.record.processes, &mut self.sizes.processes, process)
+        })
+    }
+
+    pub fn thread(&mut self, thread: Thread) -> u32 {
+        let process = self.process(thread.process);
+        self.threads.get_or_add(thread, |thread| {
+            let (tid, name) = (thread.tid.map_or(0, |tid| tid.0), thread.name.to_string());
+            push(
+                &mut self.record.threads,
+                &mut self.sizes.threads,
+                format::Thread { process, tid, name },
+            )
+        })
+    }
+
+    /// Puts `slice` into the record. `stacks` has the stack of each of its tallies.
+    pub fn set_slice(&mut self, slice: &Slice, stacks: &[u32], origin: Time, period: u64) {
+        let mut batches: BTreeMap<u32, Batch> =
+            slice.accounts.iter().map(|account| (account.cpu, empty_batch(account))).collect();
+        let mut rows: BTreeMap<(u32, u32, u32), (u64, u64)> = BTreeMap::new();
+        for (tally, stack) in slice.resolved.tallies.iter().zip(stacks) {
+            let row = rows.entry((tally.cpu, self.thread(tally.thread), *stack)).or_default();
+            *row = (row.0 + tally.count, row.1 + tally.period);
+            if let Some(cut) = slice.resolved.chains[tally.chain].cut {
+                let batch = batches.entry(tally.cpu).or_default();
+                *batch.cut.entry(cut.reason().into()).or_default() += tally.count;
+            }
+        }
+        let mut previous = (u32::MAX, 0, 0);
+        for ((cpu, thread, stack), (count, summed_period)) in rows {
+            let (_, last_thread, last_stack) =
+                if previous.0 == cpu { previous } else { (cpu, 0, 0) };
+            let batch = batches.entry(cpu).or_default();
+            batch.threads.push(thread.wrapping_sub(last_thread) as i32);
+            batch.stacks.push(stack.wrapping_sub(last_stack) as i32);
+            batch.counts.push(count);
+            let excess = summed_period.wrapping_sub(count * period) as i64;
+            if excess != 0 {
+                batch.period_excesses.resize(batch.counts.len() - 1, 0);
+                batch.period_excesses.push(excess);
+            }
+            previous = (cpu, thread, stack);
+        }
+        self.record.slice = Some(format::Slice {
+            start_ns: slice.start.since(origin).as_nanos() as u64,
+            end_ns: slice.end.since(origin).as_nanos() as u64,
+            batches: batches
+                .into_values()
+                .filter(|batch| batch.event_count > 0 || batch.taken > 0)
+                .collect(),
+        });
+    }
+}
+
+fn empty_batch(account: &Account) -> Batch {
+    let counters = &account.counters;
+    let drops = [
+        (Drop::TableFull, counters.dropped_table_full),
+        (Drop::SpillLate, counters.spilled - account.spills_received),
+    ];
+    Batch {
+        cpu: account.cpu,
+        event_count: account.event_count,
+        idle: counters.idle,
+        bystanders: counters.bystanders,
+        taken: counters.taken,
+        spilled: counters.spilled,
+        dropped: (drops.into_iter().filter(|(_, samples)| *samples > 0))
+            .map(|(drop, samples)| (drop.cause().into(), samples))
+            .collect(),
+        ..Batch::default()
+    }
+}

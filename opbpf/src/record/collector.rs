@@ -1,0 +1,253 @@
+//! Keeps up with the kernel: follows the targets' address spaces, finishes spilled samples, and at
+//! the end of each slice drains and resolves the counts.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use opbpf_common::counts::{Counters, Detail, Entry, Key, Turn};
+use opbpf_common::messages::Spill;
+use opbpf_common::unwind::End;
+
+use crate::image::Image;
+use crate::resolve::{self, Chains, Resolved, Resolver};
+use crate::sampler::{
+    Change, CountTables, Drained, Events, KernelCode, Message, Ring, Sampler, Sideband,
+};
+use crate::spaces::History;
+use crate::units::{Address, Pid, Time};
+use crate::unwind::{self, Full, Publisher, Tables};
+
+/// How long a message of a finished slice may stay hidden behind one that is still being written.
+const RING_PATIENCE: Duration = Duration::from_millis(100);
+
+/// One slice, ready to be named and written.
+pub struct Slice {
+    pub start: Time,
+    pub end: Time,
+    pub accounts: Vec<Account>,
+    pub resolved: Resolved,
+    pub kernel_code: Vec<KernelCode>,
+    /// Whether reports of mappings were lost in it.
+    pub lost_mappings: bool,
+}
+
+/// One CPU's counters for a slice.
+pub struct Account {
+    pub cpu: u32,
+    pub counters: Counters,
+    pub event_count: u64,
+    pub spills_received: u64,
+}
+
+pub struct Collector {
+    pub events: Events,
+    ring: Ring,
+    state: State,
+    slice_start: Time,
+    _programs: aya::Ebpf,
+}
+
+/// All that a message can change.
+struct State {
+    counts: CountTables,
+    sideband: Sideband,
+    /// The history is complete up to this time.
+    horizon: Time,
+    history: History,
+    tables: Tables,
+    publisher: Publisher,
+    chains: Chains,
+    /// Samples that were unwound here, by slice and CPU.
+    finished: HashMap<(u32, u32), Vec<Entry>>,
+    /// Keeps a target from choosing stacks whose ids collide.
+    chain_seed: u64,
+    kernel_code: Vec<KernelCode>,
+    lost_mappings: bool,
+}
+
+impl Collector {
+    pub fn new(sampler: Sampler, sideband: Sideband, history: History, start: Time) -> Self {
+        let state = State {
+            counts: sampler.tables,
+            sideband,
+            horizon: Time::default(),
+            history,
+            tables: Tables::new(sampler.arena),
+            publisher: Publisher::new(sampler.processes),
+            chains: Chains::default(),
+            finished: HashMap::default(),
+            chain_seed: fastrand::u64(..),
+            kernel_code: Vec::new(),
+            lost_mappings: false,
+        };
+        let (events, ring) = (sampler.events, sampler.ring);
+        Self { events, ring, state, slice_start: start, _programs: sampler.programs }
+    }
+
+    /// When one of these is readable, call [`Self::visit`].
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.state.sideband.descriptors().chain([self.ring.as_fd()])
+    }
+
+    /// Takes what the kernel has sent so far.
+    pub fn visit(&mut self) {
+        self.state.catch_up();
+        self.ring.read(self.state.horizon, |message| self.state.receive(message));
+    }
+
+    /// The images that samples have reached since the last call.
+    pub fn take_newly_used(&mut self) -> Vec<Arc<Image>> {
+        self.state.tables.take_newly_used()
+    }
+
+    pub fn end_slice(&mut self) -> Result<Slice> {
+        let turn = self.state.counts.turn();
+        let epoch = turn.epoch().wrapping_add(self.state.chains.is_over_budget().into());
+        let event_counts = self.events.take_counts()?;
+        let end = Time::now();
+        let drained = self.state.counts.flip(epoch);
+        self.visit();
+        let deadline = Time::now().plus(RING_PATIENCE);
+        while !self.state.has_all_messages(turn, &drained) && Time::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+            self.visit();
+        }
+
+        let state = &mut self.state;
+        let mut resolver = Resolver::new(&state.history, &state.publisher, &state.chains);
+        let mut accounts = Vec::new();
+        for (Drained { cpu, counters, entries }, event_count) in
+            drained.into_iter().zip(event_counts)
+        {
+            let finished = state.finished.remove(&(turn.slice(), cpu)).unwrap_or_default();
+            entries.iter().chain(&finished).for_each(|entry| resolver.add(cpu, entry));
+            accounts.push(Account {
+                cpu,
+                counters,
+                event_count,
+                spills_received: finished.len() as u64,
+            });
+        }
+        let mut resolved = resolver.finish();
+        resolve::fold_small_threads(&mut resolved.tallies);
+
+        state.finished.retain(|(slice, _), _| *slice == turn.slice().wrapping_add(1));
+        if epoch != turn.epoch() {
+            state.chains.keep_only(epoch);
+        }
+        state.history.forget_before(end);
+        state.publisher.forget_before(end, &state.history);
+        state.tables.forget_closed_images();
+        Ok(Slice {
+            start: std::mem::replace(&mut self.slice_start, end),
+            end,
+            accounts,
+            resolved,
+            kernel_code: std::mem::take(&mut state.kernel_code),
+            lost_mappings: std::mem::take(&mut state.lost_mappings),
+        })
+    }
+}
+
+impl State {
+    fn catch_up(&mut self) {
+        let batch = self.sideband.read();
+        for (time, change) in batch.changes {
+            if let Change::KernelCode(code) = change {
+                self.kernel_code.push(code);
+            } else if let Some(space) = self.history.apply(time, change) {
+                self.publisher.withdraw_if_changed(space);
+            }
+        }
+        if let Some(since) = batch.lost_since {
+            self.history.recover(since);
+            self.publisher.withdraw_all();
+            self.lost_mappings = true;
+        }
+        self.horizon = batch.horizon;
+    }
+
+    fn receive(&mut self, message: Message<'_>) {
+        match message {
+            Message::Chain(chain, frames) => {
+                let end = End::from_number(chain.end).expect("the sampler sends an End");
+                self.chains.insert(chain.id, chain.epoch, frames, end);
+            }
+            Message::Vacancy(vacancy) => {
+                let time = self.catch_up_with(vacancy.head.time_ns);
+                let addresses = Address(vacancy.start)..Address(vacancy.end);
+                if let Some(space) = self.history.vacate(Pid(vacancy.pid as u32), &addresses, time)
+                {
+                    self.publisher.withdraw_if_changed(space);
+                }
+            }
+            Message::Spill(spill, stack) => self.finish(spill, stack),
+        }
+    }
+
+    fn catch_up_with(&mut self, time_ns: u64) -> Time {
+        if Time(time_ns) > self.horizon {
+            self.catch_up();
+        }
+        Time(time_ns)
+    }
+
+    fn finish(&mut self, spill: &Spill, stack: &[u64]) {
+        let (pid, time) = (Pid(spill.key.pid), self.catch_up_with(spill.head.time_ns));
+        let mut frames = Vec::new();
+        let end = self.unwind(spill, stack, &mut frames).or_else(|Full| {
+            self.clear_arena();
+            self.unwind(spill, stack, &mut frames)
+        });
+        let end = end.unwrap_or(End::TableMissing);
+        if end == End::UnknownCode && frames.len() == spill.kernel_depth as usize {
+            self.history.recheck(pid, time);
+        }
+        if self.publish(pid, time, spill.incarnation).is_err() {
+            self.clear_arena();
+        }
+        let chain = self.chains.insert_unwound(self.chain_seed, spill.turn.epoch(), &frames, end);
+        let key = Key { chain, detail: Detail::CHAIN, ..spill.key };
+        let entry =
+            Entry { key, count: 1, period: spill.period, first_ns: time.0, last_ns: time.0 };
+        self.finished.entry((spill.turn.slice(), spill.cpu)).or_default().push(entry);
+    }
+
+    fn unwind(&mut self, spill: &Spill, stack: &[u64], frames: &mut Vec<u64>) -> Result<End, Full> {
+        frames.clear();
+        frames.extend(&spill.kernel_frames[..spill.kernel_depth as usize]);
+        match self.history.space(Pid(spill.key.pid), Time(spill.head.time_ns)) {
+            Some(space) => unwind::finish(spill, stack, space, &mut self.tables, frames),
+            None => Ok(End::UnknownCode),
+        }
+    }
+
+    /// Publishes the process, if it still has the address space that it had at `time`.
+    fn publish(&mut self, pid: Pid, time: Time, incarnation: u64) -> Result<(), Full> {
+        match (self.history.space(pid, time), self.history.living_space(pid)) {
+            (Some(then), Some(now)) if then.serial == now.serial => {
+                self.publisher.publish(now, incarnation, &mut self.tables)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Evicts everything. What is still in use comes back with its next sample.
+    fn clear_arena(&mut self) {
+        self.publisher.withdraw_all();
+        self.counts.wait_for_samplers();
+        self.tables.clear();
+    }
+
+    fn has_all_messages(&self, turn: Turn, drained: &[Drained]) -> bool {
+        drained.iter().all(|Drained { cpu, counters, entries }| {
+            let finished = self.finished.get(&(turn.slice(), *cpu)).map_or(0, Vec::len);
+            let has_chain =
+                |key: &Key| key.detail != Detail::CHAIN || self.chains.get(key.chain).is_some();
+            finished as u64 == counters.spilled && entries.iter().all(|entry| has_chain(&entry.key))
+        })
+    }
+}

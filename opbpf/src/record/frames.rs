@@ -1,0 +1,199 @@
+//! Turns resolved sites into the named frames and stacks of a profile. Each is named once.
+
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+
+use super::builder::{Builder, Numbering};
+use super::lines::{Job, Unplaced};
+use crate::image::Image;
+use crate::profile::Cut;
+use crate::profile::format::{Frame, FrameKind, Place};
+use crate::resolve::{Chain, Resolved, Site, Tally};
+use crate::sampler::KernelCode;
+use crate::symbols::{DebugFiles, FileSymbols, KernelSymbols, Name};
+use crate::units::{Address, ElfAddress, FileOffset, Time};
+
+pub struct Frames {
+    debug_files: DebugFiles,
+    /// The start of the recording.
+    origin: Time,
+    /// By the serial number of their image.
+    files: HashMap<u64, FileFrames>,
+    kernel: KernelSymbols,
+    kernel_frames: Numbering<Address>,
+    /// By address space, since these addresses mean nothing in another.
+    fileless_frames: Numbering<(u64, Address, FrameKind)>,
+    cut_frames: Numbering<Cut>,
+}
+
+struct FileFrames {
+    image: Weak<Image>,
+    path: String,
+    symbols: FileSymbols,
+    frames: Numbering<FileOffset>,
+    /// By the start of their symbol, and with whether they are placeholders.
+    functions: HashMap<ElfAddress, (u32, bool)>,
+    unplaced: Vec<Unplaced>,
+}
+
+fn frame(kind: FrameKind, function: u32, address: Address) -> Frame {
+    let places = vec![Place { function, ..Place::default() }];
+    Frame { kind: kind.into(), address: address.0, places, ..Frame::default() }
+}
+
+impl Frames {
+    pub fn new(debug_files: DebugFiles, origin: Time) -> Self {
+        Self {
+            debug_files,
+            origin,
+            files: HashMap::default(),
+            kernel: KernelSymbols::default(),
+            kernel_frames: Numbering::default(),
+            fileless_frames: Numbering::default(),
+            cut_frames: Numbering::default(),
+        }
+    }
+
+    /// Reads the symbols of `image` now, before anything can overwrite its file.
+    pub fn prepare(&mut self, image: &Arc<Image>) {
+        self.file(image);
+    }
+
+    pub fn are_kernel_symbols_hidden(&self) -> bool {
+        self.kernel.are_hidden()
+    }
+
+    /// The stack of each tally.
+    pub fn stacks(
+        &mut self,
+        resolved: &Resolved,
+        news: Vec<KernelCode>,
+        builder: &mut Builder,
+    ) -> Vec<u32> {
+        if self.kernel.start_slice(news) {
+            self.kernel_frames.clear();
+        }
+        let mut chain_stacks: Vec<Option<u32>> = vec![None; resolved.chains.len()];
+        let stack_of = |tally: &Tally| {
+            let chain = &resolved.chains[tally.chain];
+            let callers =
+                *chain_stacks[tally.chain].get_or_insert_with(|| self.chain(chain, tally, builder));
+            let Some(leaf) = &tally.leaf else { return callers };
+            let leaf = self.frame(leaf, tally, builder);
+            builder.stack(callers, leaf)
+        };
+        resolved.tallies.iter().map(stack_of).collect()
+    }
+
+    /// Lets go of the files that are no longer mapped, or of all, and returns their work in DWARF.
+    pub fn retire(&mut self, all: bool) -> Vec<Job> {
+        let retired = self.files.extract_if(|_, file| all || file.image.strong_count() == 0);
+        let job = |(_, file): (u64, FileFrames)| -> Option<Job> {
+            let dwarf_file =
+                file.symbols.dwarf_file().filter(|_| !file.unplaced.is_empty())?.clone();
+            Some(Job { path: file.path, dwarf_file, frames: file.unplaced })
+        };
+        retired.filter_map(job).collect()
+    }
+
+    fn chain(&mut self, chain: &Chain, tally: &Tally, builder: &mut Builder) -> u32 {
+        let mut stack = 0;
+        if let Some(cut) = chain.cut {
+            let marker = self.cut_frames.get_or_add(cut, |cut| {
+                let function = builder.function(Name::plain(format!("[cut: {}]", cut.reason())));
+                builder.add_frame(frame(FrameKind::Cut, function, Address(0)))
+            });
+            stack = builder.stack(0, marker);
+        }
+        for (depth, site) in chain.callers.iter().enumerate().rev() {
+            let frame = match (site, chain.callers[..depth].last()) {
+                (Site::Kernel(_), Some(Site::Kernel(callee)))
+                    if self.kernel.is_entry_code(*callee) =>
+                {
+                    self.frame(site, tally, builder)
+                }
+                // The kernel's unwinder gives return addresses, and a call may end its function.
+                (Site::Kernel(after_call), _) => {
+                    self.kernel_frame(Address(after_call.0 - 1), builder)
+                }
+                _ => self.frame(site, tally, builder),
+            };
+            stack = builder.stack(stack, frame);
+        }
+        stack
+    }
+
+    fn frame(&mut self, site: &Site, tally: &Tally, builder: &mut Builder) -> u32 {
+        let (kind, label, address) = match site {
+            Site::Kernel(address) => return self.kernel_frame(*address, builder),
+            Site::File { image, offset, address } => {
+                return self.file(image).frame(*offset, *address, builder);
+            }
+            Site::Anonymous(address) => (FrameKind::Anonymous, "[anonymous code]", *address),
+            Site::Unknown(address) => (FrameKind::Unknown, "[unknown]", *address),
+        };
+        let process = tally.thread.process;
+        self.fileless_frames.get_or_add((process.space, address, kind), |_| {
+            let frame = Frame {
+                image: builder.image(label.into(), &[]),
+                process: builder.process(process),
+                first_seen_ns: tally.first.since(self.origin).as_nanos() as u64,
+                ..frame(kind, builder.function(Name::placeholder(label)), address)
+            };
+            builder.add_frame(frame)
+        })
+    }
+
+    fn kernel_frame(&mut self, address: Address, builder: &mut Builder) -> u32 {
+        if self.kernel.refresh_for(address) {
+            self.kernel_frames.clear();
+        }
+        self.kernel_frames.get_or_add(address, |_| {
+            let (name, module) = self.kernel.name(address);
+            let image = builder.image(module, &[]);
+            let frame =
+                Frame { image, ..frame(FrameKind::Kernel, builder.function(name), address) };
+            builder.add_frame(frame)
+        })
+    }
+
+    fn file(&mut self, image: &Arc<Image>) -> &mut FileFrames {
+        self.files.entry(image.serial).or_insert_with(|| FileFrames {
+            image: Arc::downgrade(image),
+            path: image.path.to_string_lossy().into_owned(),
+            symbols: FileSymbols::read(image, &self.debug_files),
+            frames: Numbering::default(),
+            functions: HashMap::default(),
+            unplaced: Vec::new(),
+        })
+    }
+}
+
+impl FileFrames {
+    fn frame(&mut self, offset: FileOffset, address: Address, builder: &mut Builder) -> u32 {
+        self.frames.get_or_add(offset, |_| {
+            let symbol_start = self.symbols.symbol_start(offset);
+            let mut name = || {
+                let name = self.symbols.name(offset);
+                let is_placeholder = name.is_placeholder;
+                (builder.function(name), is_placeholder)
+            };
+            let (function, is_placeholder) = match symbol_start {
+                Some(start) => *self.functions.entry(start).or_insert_with(name),
+                None => name(),
+            };
+            let image = builder.image(self.path.clone(), self.symbols.build_id());
+            let frame = Frame {
+                image,
+                file_offset: offset.0,
+                ..frame(FrameKind::Native, function, address)
+            };
+            let frame = builder.add_frame(frame);
+            if let Some(address) = self.symbols.dwarf_file().and(self.symbols.address_of(offset)) {
+                self.unplaced.push(Unplaced { frame, address, function, is_placeholder });
+            }
+            frame
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! Runs a recording on three threads. The first keeps up with the kernel and never waits for a
+//! symbol or a disk, the second names and writes each slice, and the third reads DWARF.
+
+mod builder;
+mod collector;
+mod frames;
+mod lines;
+mod output;
+mod session;
+mod signals;
+mod writer;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use self::session::Session;
+pub use self::writer::Written;
+use crate::sampler::Limits;
+use crate::target::{CpuList, Target};
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub target: Target,
+    pub follow_children: bool,
+    /// By default, all on which the target can run.
+    pub cpus: Option<CpuList>,
+    pub frequency_hz: u32,
+    /// The time before sampling starts.
+    pub delay: Duration,
+    /// The time from then to the end, pauses included.
+    pub duration: Option<Duration>,
+    pub start_paused: bool,
+    pub slice: Duration,
+    pub output: PathBuf,
+    /// Whether to add source lines and inlined functions.
+    pub read_debug_info: bool,
+    /// Searched for separate debug files, before the system's folder.
+    pub debug_folders: Vec<PathBuf>,
+    pub limits: Limits,
+    pub allow_risky_kernel: bool,
+}
+
+/// What a [`Session`] tells its caller as it goes.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress {
+    /// At the end of each slice.
+    Sampled {
+        elapsed: Duration,
+        samples: u64,
+    },
+    Paused,
+    Resumed,
+    /// Sampling is over, and the last names are being written.
+    Finishing,
+}

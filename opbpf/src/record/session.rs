@@ -1,0 +1,275 @@
+//! One recording, from its set-up to the exit of its command.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, ensure};
+use nix::poll::{PollFd, PollFlags, ppoll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::collector::Collector;
+use super::output::Output;
+use super::signals::{Interruption, Request, Signals};
+use super::writer::{self, Work, Written};
+use super::{Options, Progress};
+use crate::profile::format::{Event, Recording};
+use crate::sampler::{self, Sampler, Sideband};
+use crate::spaces::History;
+use crate::symbols::DebugFiles;
+use crate::target::{CpuList, Found, Watch};
+use crate::units::{Pid, Time};
+
+/// The longest that news of a mapping waits when nothing wakes the recorder.
+const VISIT_INTERVAL: Duration = Duration::from_millis(25);
+/// How long an interrupted command may take to exit before it is left running.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// A recording that has started. It takes over SIGINT, SIGTERM and SIGHUP, which end it, and
+/// SIGUSR1 and SIGUSR2, which pause and resume it; so start it before any other thread.
+pub struct Session {
+    options: Options,
+    signals: Signals,
+    /// Until the recording ends.
+    collector: Option<Collector>,
+    writer: writer::Handle,
+    output: Option<Output>,
+    start: Time,
+    is_sampling: bool,
+    /// The processes whose end is the recording's, if there are any.
+    watches: Option<Vec<Watch>>,
+    command: Option<Child>,
+    interruption: Option<Interruption>,
+}
+
+impl Session {
+    /// Sets everything up, and only then starts the command, if the target is one.
+    pub fn start(options: Options) -> Result<Self> {
+        ensure!(
+            options.frequency_hz > 0 && !options.slice.is_zero(),
+            "the rate and the slice cannot be 0"
+        );
+        let found = options.target.find()?;
+        let signals = Signals::take_over()?;
+        // Each mapped file takes a descriptor.
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).ok();
+
+        let cpus = found.cpus(options.cpus.as_ref())?;
+        let period_ns = (1_000_000_000 / u64::from(options.frequency_hz)).max(1);
+        let sampler = Sampler::load(&sampler::Config {
+            scope: found.scope(options.follow_children),
+            cgroup: found.cgroup(),
+            cpus: &cpus,
+            period_ns,
+            slice_ns: options.slice.as_nanos().try_into().unwrap_or(u64::MAX),
+            limits: options.limits,
+            allow_risky_kernel: options.allow_risky_kernel,
+        })?;
+        let (output, file) = Output::create(&options.output)?;
+        // A target may map its code on a CPU that is not sampled.
+        let sideband = Sideband::open(&CpuList::online()?.0)?;
+        let history = adopt(&found, &sampler, options.follow_children)?;
+        let debug_files = DebugFiles::new(history.own_root(), &options.debug_folders)?;
+
+        let start = Time::now();
+        let recording = describe(&options, cpus, period_ns, start)?;
+        let writer = writer::Handle::start(file, recording, debug_files, options.read_debug_info)
+            .with_context(|| {
+            format!("cannot write the profile to {}", options.output.display())
+        })?;
+        let targets = sampler.targets.clone();
+        let mut collector = Collector::new(sampler, sideband, history, start);
+        let is_sampling = options.delay.is_zero() && !options.start_paused;
+        collector.events.set_enabled(is_sampling)?;
+        let (command, watches) = match found {
+            Found::Command(launcher) => {
+                let child = launcher.start(targets)?;
+                let watch = Watch::new(Pid(child.id()))?;
+                (Some(child), Some(vec![watch]))
+            }
+            Found::Processes(watches) => (None, Some(watches)),
+            Found::Cgroup(..) | Found::Everything => (None, None),
+        };
+        let (collector, output) = (Some(collector), Some(output));
+        Ok(Self {
+            options,
+            signals,
+            collector,
+            writer,
+            output,
+            start,
+            is_sampling,
+            watches,
+            command,
+            interruption: None,
+        })
+    }
+
+    /// Records until the targets exit, the duration is over or a signal comes, and ends the file.
+    pub fn record(&mut self, mut tell: impl FnMut(Progress)) -> Result<Written> {
+        let mut collector = self.collector.take().context("the recording has ended")?;
+        self.output.take().map(Output::install).transpose()?;
+        let sampled = self.sample(&mut collector, &mut tell);
+        tell(Progress::Finishing);
+        // The kernel takes a while to let go of programs and events, which need not delay the file.
+        let finished = self.writer.finish_within(Duration::ZERO);
+        drop(collector);
+        let written = finished.unwrap_or_else(|| self.wait_for_writer());
+        let path = self.options.output.display();
+        let written = written
+            .with_context(|| format!("cannot write to {path}, so the recording has ended early"))?;
+        sampled.map(|()| written)
+    }
+
+    /// The command's pid, if it has not exited.
+    pub fn running_command(&mut self) -> Option<Pid> {
+        let command = self.command.as_mut()?;
+        matches!(command.try_wait(), Ok(None)).then(|| Pid(command.id()))
+    }
+
+    /// The number of the signal that ended the recording, if one did.
+    pub fn interrupting_signal(&self) -> Option<i32> {
+        self.interruption.map(|interruption| interruption.signal as i32)
+    }
+
+    /// Waits for the command to exit. A signal that ends the recording, or this wait, is passed on
+    /// to it; if it outlives that by a few seconds, it is left running and this returns `None`.
+    pub fn wait_for_command(&mut self) -> Result<Option<ExitStatus>> {
+        let Some(pid) = self.running_command() else {
+            return Ok(self.command.as_mut().map(Child::wait).transpose()?);
+        };
+        let watch = Watch::new(pid)?;
+        while self.interruption.is_none() && !watch.ends_within(Duration::ZERO) {
+            wait([watch.as_fd(), self.signals.as_fd()], Duration::from_secs(3600));
+            self.interruption = self.signals.next_interruption();
+        }
+        if let Some(interruption) = self.interruption.filter(|it| !it.is_from_terminal) {
+            nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.0 as i32), interruption.signal)?;
+        }
+        watch.ends_within(GRACE);
+        Ok(self.command.as_mut().map(Child::try_wait).transpose()?.flatten())
+    }
+
+    fn sample(&mut self, collector: &mut Collector, tell: &mut impl FnMut(Progress)) -> Result<()> {
+        let begin = self.start.plus(self.options.delay);
+        let end = self.options.duration.map_or(Time::NEVER, |duration| begin.plus(duration));
+        let mut slice_end = self.start.plus(self.options.slice);
+        let (mut is_paused, mut samples) = (self.options.start_paused, 0);
+        loop {
+            let now = Time::now();
+            let due = [slice_end, end, if now < begin { begin } else { Time::NEVER }];
+            let patience = due.iter().map(|due| due.since(now)).fold(VISIT_INTERVAL, Duration::min);
+            let watched = self.watches.iter().flatten().map(Watch::as_fd);
+            let is_own_ready = wait(
+                [self.signals.as_fd()].into_iter().chain(watched).chain(collector.descriptors()),
+                patience,
+            );
+            let mut news = None;
+            if is_own_ready[..1 + self.watches.as_ref().map_or(0, Vec::len)].contains(&true) {
+                match self.signals.next() {
+                    Some(Request::Pause) => (is_paused, news) = (true, Some(Progress::Paused)),
+                    Some(Request::Resume) => (is_paused, news) = (false, Some(Progress::Resumed)),
+                    Some(Request::End(interruption)) => self.interruption = Some(interruption),
+                    None => {}
+                }
+                self.watches
+                    .iter_mut()
+                    .for_each(|it| it.retain(|it| !it.ends_within(Duration::ZERO)));
+            }
+            let now = Time::now();
+            let is_over = now >= end
+                || self.interruption.is_some()
+                || self.watches.as_ref().is_some_and(Vec::is_empty);
+            if self.is_sampling != (now >= begin && !is_paused && !is_over) {
+                self.is_sampling = !self.is_sampling;
+                collector.events.set_enabled(self.is_sampling)?;
+            }
+            news.into_iter().for_each(&mut *tell);
+
+            collector.visit();
+            let images = collector.take_newly_used();
+            let mut is_writing = images.is_empty() || self.writer.send(Work::Prepare(images));
+            if is_over || now >= slice_end {
+                let slice = collector.end_slice()?;
+                samples += slice.accounts.iter().map(|account| account.counters.taken).sum::<u64>();
+                while slice_end <= slice.end {
+                    slice_end = slice_end.plus(self.options.slice);
+                }
+                is_writing &= self.writer.send(Work::Slice(slice));
+                tell(Progress::Sampled { elapsed: now.since(self.start), samples });
+            }
+            if is_over || !is_writing {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A signal during this wait gives up the source lines, and another one the rest.
+    fn wait_for_writer(&mut self) -> std::io::Result<Written> {
+        let mut is_hurried = false;
+        loop {
+            if let Some(result) = self.writer.finish_within(Duration::from_millis(50)) {
+                return result;
+            }
+            if let Some(interruption) = self.signals.next_interruption() {
+                self.interruption.get_or_insert(interruption);
+                if std::mem::replace(&mut is_hurried, true) {
+                    return Err(std::io::ErrorKind::Interrupted.into());
+                }
+                self.writer.hurry();
+            }
+        }
+    }
+}
+
+/// Waits until one of `descriptors` is readable, and returns which are.
+fn wait<'a>(
+    descriptors: impl IntoIterator<Item = BorrowedFd<'a>>,
+    patience: Duration,
+) -> Vec<bool> {
+    let mut polled: Vec<PollFd<'_>> =
+        descriptors.into_iter().map(|it| PollFd::new(it, PollFlags::POLLIN)).collect();
+    // It can fail only by being interrupted, and every caller looks again anyway.
+    ppoll(&mut polled, Some(patience.into()), None).ok();
+    polled.iter().map(|it| it.any() == Some(true)).collect()
+}
+
+/// Makes targets of the processes that run already, and reads their mappings.
+fn adopt(found: &Found, sampler: &Sampler, follow_children: bool) -> Result<History> {
+    let since = Time::now();
+    let mut history = History::new(matches!(found, Found::Cgroup(..) | Found::Everything))?;
+    for pid in found.enlist(&sampler.targets, follow_children) {
+        let is_readable = history.adopt(pid, since);
+        let is_named =
+            matches!(found, Found::Processes(named) if named.iter().any(|it| it.pid() == pid));
+        if is_named && !is_readable {
+            let refusal = std::fs::File::open(pid.proc("maps")).err();
+            ensure!(
+                refusal.is_none_or(|it| it.kind() != std::io::ErrorKind::PermissionDenied),
+                "no rights to read the mappings of pid {pid}. Run opbpf with sudo, or give it CAP_SYS_PTRACE"
+            );
+        }
+    }
+    Ok(history)
+}
+
+fn describe(options: &Options, cpus: Vec<u32>, period_ns: u64, start: Time) -> Result<Recording> {
+    let system = nix::sys::utsname::uname()?;
+    Ok(Recording {
+        recorder_version: env!("CARGO_PKG_VERSION").into(),
+        target: options.target.describe(),
+        host: system.nodename().to_string_lossy().into_owned(),
+        kernel: system.release().to_string_lossy().into_owned(),
+        architecture: std::env::consts::ARCH.into(),
+        start_unix_ns: SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
+            as u64,
+        start_monotonic_ns: start.0,
+        cpus,
+        events: vec![Event {
+            name: "cpu-clock".into(),
+            unit: "nanoseconds".into(),
+            period: period_ns,
+        }],
+    })
+}

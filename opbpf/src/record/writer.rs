@@ -1,0 +1,181 @@
+//! The thread that names each slice and appends it to the file.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::builder::Builder;
+use super::collector::Slice;
+use super::frames::Frames;
+use super::lines::{self, Done, Job};
+use crate::image::Image;
+use crate::profile::format::Recording;
+use crate::profile::{Totals, file};
+use crate::symbols::DebugFiles;
+use crate::units::Time;
+
+/// Slices that may wait for a stalled disk. Past that the recorder waits too, and the kernel's
+/// tables count what they cannot hold.
+const MAX_WAITING: usize = 64;
+
+const HIDDEN_KERNEL: &str = "the kernel hides its addresses, so its frames have no names. Record \
+                             with CAP_SYSLOG, and with kernel.kptr_restrict below 2";
+const LOST_MAPPINGS: &str = "the recorder fell behind the kernel's reports of new processes and \
+                             mappings. Code that came and went meanwhile is [unknown]";
+
+pub enum Work {
+    /// Samples have reached these images.
+    Prepare(Vec<Arc<Image>>),
+    Slice(Slice),
+}
+
+/// A finished profile.
+pub struct Written {
+    pub recording: Recording,
+    pub totals: Totals,
+    pub notes: Vec<String>,
+    pub duration: Duration,
+    pub bytes: u64,
+}
+
+/// The other end of the thread.
+pub struct Handle {
+    work: Option<mpsc::SyncSender<Work>>,
+    result: mpsc::Receiver<io::Result<Written>>,
+    give_up_lines: Arc<AtomicBool>,
+}
+
+struct Writer {
+    file: file::Writer<File>,
+    builder: Builder,
+    frames: Frames,
+    notes: BTreeSet<String>,
+    written: Written,
+}
+
+impl Handle {
+    /// Writes the start of the file before it returns, so that a full disk is known at once.
+    pub fn start(
+        output: File,
+        recording: Recording,
+        debug_files: DebugFiles,
+        read_lines: bool,
+    ) -> io::Result<Self> {
+        let mut writer = Writer {
+            file: file::Writer::new(output)?,
+            builder: Builder::default(),
+            frames: Frames::new(debug_files, Time(recording.start_monotonic_ns)),
+            notes: BTreeSet::new(),
+            written: Written {
+                totals: Totals::new(recording.events[0].period),
+                recording: recording.clone(),
+                notes: Vec::new(),
+                duration: Duration::ZERO,
+                bytes: 0,
+            },
+        };
+        writer.builder.record.recording = Some(recording);
+        writer.flush()?;
+        let (work, waiting) = mpsc::sync_channel(MAX_WAITING);
+        let (finished, result) = mpsc::channel();
+        let give_up_lines = Arc::new(AtomicBool::new(false));
+        let (jobs, done) = lines::start(give_up_lines.clone());
+        let jobs = read_lines.then_some(jobs);
+        std::thread::spawn(move || finished.send(writer.run(waiting, jobs, done)).ok());
+        Ok(Self { work: Some(work), result, give_up_lines })
+    }
+
+    /// Returns false if the thread has failed; [`Self::finish_within`] then says why.
+    pub fn send(&self, work: Work) -> bool {
+        self.work.as_ref().is_some_and(|sender| sender.send(work).is_ok())
+    }
+
+    /// Ends the file without the source lines that are not read yet.
+    pub fn hurry(&self) {
+        self.give_up_lines.store(true, Ordering::Relaxed);
+    }
+
+    /// Tells the thread that no more work comes. Returns `None` while it is still busy.
+    pub fn finish_within(&mut self, patience: Duration) -> Option<io::Result<Written>> {
+        self.work = None;
+        match self.result.recv_timeout(patience) {
+            Ok(result) => Some(result),
+            Err(mpsc::RecvTimeoutError::Timeout) => None,
+            Err(mpsc::RecvTimeoutError::Disconnected) => {
+                Some(Err(io::Error::other("the writer crashed")))
+            }
+        }
+    }
+}
+
+impl Writer {
+    fn run(
+        mut self,
+        waiting: mpsc::Receiver<Work>,
+        jobs: Option<mpsc::Sender<Job>>,
+        done: mpsc::Receiver<Done>,
+    ) -> io::Result<Written> {
+        let submit =
+            |more: Vec<Job>| more.into_iter().try_for_each(|job| jobs.as_ref()?.send(job).ok());
+        for work in waiting {
+            match work {
+                Work::Prepare(images) => images.iter().for_each(|image| self.frames.prepare(image)),
+                Work::Slice(slice) => {
+                    done.try_iter().for_each(|done| self.add_lines(done));
+                    self.add_slice(slice);
+                    self.flush()?;
+                    submit(self.frames.retire(false));
+                }
+            }
+        }
+        submit(self.frames.retire(true));
+        drop(jobs);
+        done.into_iter().for_each(|done| self.add_lines(done));
+        self.builder.record.is_last = true;
+        self.flush()?;
+        Ok(self.written)
+    }
+
+    fn add_slice(&mut self, mut slice: Slice) {
+        let news = std::mem::take(&mut slice.kernel_code);
+        let stacks = self.frames.stacks(&slice.resolved, news, &mut self.builder);
+        let recording = &self.written.recording;
+        let origin = Time(recording.start_monotonic_ns);
+        self.builder.set_slice(&slice, &stacks, origin, recording.events[0].period);
+        self.written.duration = slice.end.since(origin);
+        if self.frames.are_kernel_symbols_hidden() {
+            self.note(HIDDEN_KERNEL.into());
+        }
+        if slice.lost_mappings {
+            self.note(LOST_MAPPINGS.into());
+        }
+    }
+
+    fn add_lines(&mut self, done: Done) {
+        if let Err(note) = done.add_to(&mut self.builder) {
+            self.note(note);
+        }
+    }
+
+    fn note(&mut self, note: String) {
+        if self.notes.insert(note.clone()) {
+            self.builder.record.notes.push(note);
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let record = self.builder.take_record();
+        self.file.append(&record)?;
+        record
+            .slice
+            .iter()
+            .flat_map(|slice| &slice.batches)
+            .for_each(|batch| self.written.totals.add(batch));
+        self.written.notes.extend(record.notes);
+        self.written.bytes = self.file.bytes();
+        Ok(())
+    }
+}

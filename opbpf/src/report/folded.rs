@@ -1,0 +1,51 @@
+//! Folded stacks: `thread name;root;...;leaf COUNT`, one line for each, in sorted order.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use super::View;
+use super::view::Label;
+use crate::text::{percent, printable};
+
+pub fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let groups: Vec<String> = view
+        .groups
+        .iter()
+        .map(|group| group.parts().iter().map(|it| field(it)).collect::<Vec<_>>().join(";"))
+        .collect();
+    let names: Vec<String> = view.labels.iter().map(name).collect();
+    let mut lines: BTreeMap<String, u64> = BTreeMap::new();
+    let (mut labels, mut line) = (Vec::new(), String::new());
+    for path in &view.paths {
+        view.labels_of(path, &mut labels);
+        line.clone_from(&groups[path.group as usize]);
+        for label in labels.iter().rev() {
+            line.push(';');
+            line.push_str(&names[*label as usize]);
+        }
+        match lines.get_mut(&line) {
+            Some(count) => *count += path.count,
+            None => drop(lines.insert(line.clone(), path.count)),
+        }
+    }
+    let threshold = view.options.threshold_percent.unwrap_or(0.0);
+    for (line, count) in lines.iter().filter(|(_, count)| percent(**count, view.shown) >= threshold)
+    {
+        writeln!(output, "{line} {count}")?;
+    }
+    Ok(())
+}
+
+fn name(label: &Label<'_>) -> String {
+    match (label.symbol, label.line_text()) {
+        (Some(symbol), Some(line)) => field(&format!("{} ({line})", symbol.bare)),
+        (Some(symbol), None) => field(symbol.bare),
+        (None, _) if label.image_name().is_empty() => "[cut]".into(),
+        (None, _) => field(label.image_name()),
+    }
+}
+
+/// The format has no escapes, so a name cannot keep its semicolons, nor be empty.
+fn field(name: &str) -> String {
+    if name.is_empty() { "[unnamed]".into() } else { printable(name).replace(';', ":") }
+}

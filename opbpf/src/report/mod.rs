@@ -1,0 +1,121 @@
+//! Views of a profile. Each format is one file, and gets the samples as a [`View`]: filtered, and
+//! labelled by the keys that the user asked for.
+
+mod filter;
+mod folded;
+mod json;
+mod rows;
+pub mod summary;
+mod table;
+mod tree;
+mod view;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+pub use self::filter::Filter;
+pub use self::view::View;
+use crate::profile::Profile;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    /// A row for each function, with its own samples and those with its callees
+    #[default]
+    Table,
+    /// The call tree
+    Tree,
+    /// A line for each stack, as flame graph tools read it
+    Folded,
+    /// The table and the sample totals, for programs
+    Json,
+}
+
+impl Format {
+    /// The format that a file's extension stands for.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "collapsed" => Some(Self::Folded),
+            extension => Self::from_str(extension, false).ok(),
+        }
+    }
+
+    /// Whether the output has a place for the sample totals.
+    pub fn states_totals(self) -> bool {
+        self != Self::Folded
+    }
+}
+
+/// What tells one row from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Key {
+    #[value(alias = "function")]
+    Symbol,
+    Line,
+    Image,
+    Process,
+    Thread,
+    Cpu,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Order {
+    /// By the samples in a row itself
+    #[default]
+    #[value(name = "self")]
+    Own,
+    /// By the samples in a row and in all that it calls
+    Total,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub format: Format,
+    /// By default, the first.
+    pub event: Option<String>,
+    /// By default, the symbol.
+    pub keys: Vec<Key>,
+    pub filter: Filter,
+    /// Counts inlined functions as the function that they were inlined into.
+    pub hide_inlined: bool,
+    /// Roots a tree at the sampled functions, with their callers below them.
+    pub callers: bool,
+    pub order: Order,
+    /// Leaves out what has a smaller share. By default 0.5 in a tree, and otherwise 0.
+    pub threshold_percent: Option<f64>,
+    /// The most rows in a table.
+    pub limit: Option<usize>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(profile: &'a Profile, options: &'a Options) -> Result<Self> {
+        let events = &profile.recording.events;
+        let event = match &options.event {
+            None => 0,
+            Some(name) => events
+                .iter()
+                .position(|it| it.name.eq_ignore_ascii_case(name))
+                .with_context(|| {
+                    let names: Vec<&str> = events.iter().map(|event| event.name.as_str()).collect();
+                    format!("the profile has no event {name}. It has: {}", names.join(", "))
+                })?,
+        };
+        Ok(Self::of_event(profile, options, event))
+    }
+
+    pub fn write(&self, output: &mut dyn Write) -> io::Result<()> {
+        match self.options.format {
+            Format::Table => table::write(self, output),
+            Format::Tree => tree::write(self, output),
+            Format::Folded => folded::write(self, output),
+            Format::Json => json::write(self, output),
+        }
+    }
+
+    /// A table without the totals above it.
+    pub fn write_rows(&self, output: &mut dyn Write) -> io::Result<()> {
+        table::write_rows(self, output)
+    }
+}

@@ -1,0 +1,76 @@
+//! The flat table.
+
+use std::io::{self, Write};
+
+use super::rows::{Row, rows};
+use super::{Key, View, summary};
+use crate::text::{count, percent, printable};
+
+/// A longer cell pushes the rest of its own row along, and no other.
+const MAX_PADDED_WIDTH: usize = 40;
+
+pub fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    summary::write_for(view, output)?;
+    writeln!(output)?;
+    write_rows(view, output)
+}
+
+pub fn write_rows(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    let options = view.options;
+    let numbers: &[&str] = if options.has_labels() {
+        &["Self", "Samples", "Total", "Samples"]
+    } else {
+        &["Share", "Samples"]
+    };
+    let names = [
+        ("Process", options.has(Key::Process)),
+        ("Thread", options.has(Key::Thread)),
+        ("CPU", options.has(Key::Cpu)),
+        ("Image", options.has_labels()),
+        ("Line", options.has(Key::Line)),
+        ("Symbol", options.has_symbols()),
+    ];
+    let names = names.into_iter().filter_map(|(name, is_shown)| is_shown.then_some(name));
+    let mut lines: Vec<Vec<String>> =
+        vec![numbers.iter().copied().chain(names).map(String::from).collect()];
+    let (rows, left_out) = rows(view);
+    lines.extend(rows.iter().map(|row| cells(view, row)));
+
+    let width =
+        |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> =
+        (0..lines[0].len()).map(|column| width(column).min(MAX_PADDED_WIDTH)).collect();
+    for line in &lines {
+        let mut text = String::new();
+        for (column, (cell, width)) in line.iter().zip(&widths).enumerate() {
+            text += &if column < numbers.len() {
+                format!("{cell:>width$}  ")
+            } else {
+                format!("{cell:width$}  ")
+            };
+        }
+        writeln!(output, "{}", text.trim_end())?;
+    }
+    if left_out > 0 {
+        writeln!(output, "({} smaller rows are left out)", count(left_out as u64))?;
+    }
+    Ok(())
+}
+
+fn cells(view: &View<'_>, row: &Row<'_>) -> Vec<String> {
+    let share =
+        |samples: u64| [format!("{:.2}%", percent(samples, view.shown)), samples.to_string()];
+    let mut cells = share(row.own).to_vec();
+    cells.extend(view.options.has_labels().then(|| share(row.total)).into_iter().flatten());
+    let label = &row.label;
+    let names = [
+        label
+            .image
+            .map(|path| if label.symbol.is_some() { label.image_name() } else { path }.to_owned()),
+        label.line.map(|_| label.line_text().unwrap_or_else(|| "?".into())),
+        label.symbol.map(|symbol| symbol.full.to_owned()),
+    ];
+    let names = row.group.parts().into_iter().chain(names.into_iter().flatten());
+    cells.extend(names.map(|name| printable(&name).into_owned()));
+    cells
+}

@@ -1,0 +1,110 @@
+//! The call tree, from the roots down to their callees or from the leaves up to their callers.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use foldhash::HashMap;
+
+use super::view::Label;
+use super::{View, summary};
+use crate::text::{percent, printable};
+
+const DEFAULT_THRESHOLD_PERCENT: f64 = 0.5;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Item {
+    Group(u32),
+    Label(u32),
+}
+
+struct Node {
+    item: Item,
+    total: u64,
+    /// Samples whose leaf this is.
+    own: u64,
+    children: Vec<usize>,
+}
+
+pub fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
+    summary::write_for(view, output)?;
+    let threshold = view.options.threshold_percent.unwrap_or(DEFAULT_THRESHOLD_PERCENT);
+    let direction = if view.options.callers { "Callers" } else { "Callees" };
+    let cutoff = if threshold > 0.0 { format!(", of {threshold}% or more") } else { String::new() };
+    writeln!(output, "\n  Total     Self   Samples  {direction}{cutoff}")?;
+
+    let nodes = grow(view);
+    let text = |index: usize| item_text(view, nodes[index].item);
+    // Each waits with the branch that leads to it, and the lines that continue below it.
+    let mut waiting = vec![(0, String::new(), String::new())];
+    while let Some((index, branch, below)) = waiting.pop() {
+        let node = &nodes[index];
+        if index != 0 {
+            let (total, own) = (percent(node.total, view.shown), percent(node.own, view.shown));
+            writeln!(
+                output,
+                "{total:6.2}%  {own:6.2}%  {:8}  {branch}{}",
+                node.total,
+                printable(&text(index))
+            )?;
+        }
+        let mut children = node.children.clone();
+        children.retain(|child| percent(nodes[*child].total, view.shown) >= threshold);
+        children.sort_by_cached_key(|child| (Reverse(nodes[*child].total), text(*child)));
+        for (position, child) in children.iter().enumerate().rev() {
+            // An only child stands right under its parent, or deep stacks would leave the screen.
+            let (twig, stem) = match children.len() - position {
+                1 if position == 0 => ("", ""),
+                1 => ("└─ ", "   "),
+                _ => ("├─ ", "│  "),
+            };
+            waiting.push((*child, format!("{below}{twig}"), format!("{below}{stem}")));
+        }
+    }
+    Ok(())
+}
+
+/// Node 0 is above all roots.
+fn grow(view: &View<'_>) -> Vec<Node> {
+    let node = |item: Item| Node { item, total: 0, own: 0, children: Vec::new() };
+    let mut nodes = vec![node(Item::Group(0))];
+    let mut edges: HashMap<(usize, Item), usize> = HashMap::default();
+    let mut labels = Vec::new();
+    for path in &view.paths {
+        view.labels_of(path, &mut labels);
+        let mut items: Vec<(Item, bool)> = labels
+            .iter()
+            .enumerate()
+            .map(|(depth, label)| (Item::Label(*label), depth == 0))
+            .collect();
+        if !view.options.callers {
+            items.reverse();
+        }
+        let group = view.options.has_groups().then_some((Item::Group(path.group), false));
+        let mut parent = 0;
+        for (item, is_leaf) in group.into_iter().chain(items) {
+            parent = *edges.entry((parent, item)).or_insert_with(|| {
+                let child = nodes.len();
+                nodes.push(node(item));
+                nodes[parent].children.push(child);
+                child
+            });
+            nodes[parent].total += path.count;
+            nodes[parent].own += if is_leaf { path.count } else { 0 };
+        }
+    }
+    nodes
+}
+
+fn item_text(view: &View<'_>, item: Item) -> String {
+    let label: &Label<'_> = match item {
+        Item::Group(group) => return view.groups[group as usize].parts().join(", "),
+        Item::Label(label) => &view.labels[label as usize],
+    };
+    let Some(symbol) = label.symbol else { return label.image.unwrap_or_default().into() };
+    let image = Some(label.image_name().to_owned()).filter(|image| !symbol.full.starts_with(image));
+    [Some(symbol.full.to_owned()), label.line_text(), image]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("  ")
+}

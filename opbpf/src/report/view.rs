@@ -1,0 +1,227 @@
+//! The samples of a report, summed by all that tells its rows apart. Keys are of two sorts: those
+//! of a sample as a whole give it a [`Group`], and those of code give each of its frames a [`Label`].
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use super::filter::Patterns;
+use super::{Format, Key, Options};
+use crate::profile::format::{Event, Place};
+use crate::profile::{Profile, Sample, Totals};
+
+/// Parts that are not among the keys are `None`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Group<'a> {
+    /// Name and pid.
+    pub process: Option<(&'a str, u32)>,
+    /// Name and tid, which is 0 for several threads together.
+    pub thread: Option<(&'a str, u32)>,
+    pub cpu: Option<u32>,
+}
+
+/// Parts that are not among the keys are `None`.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Label<'a> {
+    pub symbol: Option<Symbol<'a>>,
+    /// File and number; empty and 0 if not known.
+    pub line: Option<(&'a str, u32)>,
+    pub image: Option<&'a str>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Symbol<'a> {
+    pub bare: &'a str,
+    /// With its parameters, where those are known.
+    pub full: &'a str,
+}
+
+/// Samples with one group and one stack.
+pub(super) struct Path {
+    pub group: u32,
+    stack: u32,
+    pub count: u64,
+}
+
+pub struct View<'a> {
+    pub(super) profile: &'a Profile,
+    pub(super) options: &'a Options,
+    pub(super) event: &'a Event,
+    pub(super) totals: &'a Totals,
+    pub(super) groups: Vec<Group<'a>>,
+    pub(super) labels: Vec<Label<'a>>,
+    pub(super) paths: Vec<Path>,
+    /// The samples that passed the filter.
+    pub(super) shown: u64,
+    /// By frame: its labels, innermost first.
+    frame_labels: HashMap<u32, Vec<u32>>,
+}
+
+/// Numbers distinct values from 0.
+struct Distinct<T> {
+    values: Vec<T>,
+    numbers: HashMap<T, u32>,
+}
+
+impl<T: Copy + Hash + Eq> Distinct<T> {
+    fn new() -> Self {
+        Self { values: Vec::new(), numbers: HashMap::default() }
+    }
+
+    fn number(&mut self, value: T) -> u32 {
+        *self.numbers.entry(value).or_insert_with(|| {
+            self.values.push(value);
+            self.values.len() as u32 - 1
+        })
+    }
+}
+
+impl Options {
+    pub(super) fn has(&self, key: Key) -> bool {
+        self.keys.contains(&key)
+    }
+
+    pub(super) fn has_groups(&self) -> bool {
+        [Key::Process, Key::Thread, Key::Cpu].into_iter().any(|key| self.has(key))
+    }
+
+    /// A table can do without code. The other formats are made of stacks.
+    pub(super) fn has_symbols(&self) -> bool {
+        let is_flat = matches!(self.format, Format::Table | Format::Json) && self.has_groups();
+        self.has(Key::Symbol) || self.has(Key::Line) || !(self.has(Key::Image) || is_flat)
+    }
+
+    pub(super) fn has_labels(&self) -> bool {
+        self.has_symbols() || self.has(Key::Image)
+    }
+}
+
+impl<'a> View<'a> {
+    pub(super) fn of_event(profile: &'a Profile, options: &'a Options, event: usize) -> Self {
+        let mut groups = Distinct::new();
+        let mut counts: HashMap<(u32, u32), u64> = HashMap::default();
+        let mut group_numbers: HashMap<(u32, u32), Option<u32>> = HashMap::default();
+        let (filter, names) = (&options.filter, Patterns::new(&options.filter.names));
+        for sample in profile.samples.iter().filter(|sample| sample.event as usize == event) {
+            let group = *group_numbers.entry((sample.thread, sample.cpu)).or_insert_with(|| {
+                let is_allowed = filter.allows_thread(profile, &names, sample.thread);
+                is_allowed.then(|| groups.number(group(profile, options, sample)))
+            });
+            if let Some(group) =
+                group.filter(|_| filter.allows_slice(&profile.slices[sample.slice as usize]))
+            {
+                *counts.entry((group, sample.stack)).or_default() += sample.count;
+            }
+        }
+        let mut paths: Vec<Path> = counts
+            .into_iter()
+            .map(|((group, stack), count)| Path { group, stack, count })
+            .collect();
+        if !filter.symbols.is_empty() {
+            keep_paths_through(&mut paths, &Patterns::new(&filter.symbols), profile);
+        }
+
+        let mut labels = Distinct::new();
+        let mut frame_labels = HashMap::default();
+        for frame in paths.iter().flat_map(|path| profile.frames_of(path.stack)) {
+            frame_labels.entry(frame).or_insert_with(|| {
+                let frame = profile.frame(frame);
+                let shown =
+                    if options.hide_inlined || !options.has_symbols() { 1 } else { usize::MAX };
+                let label =
+                    |place: &Place| labels.number(label(profile, options, frame.image, place));
+                frame.places.iter().take(shown).rev().map(label).collect()
+            });
+        }
+        Self {
+            profile,
+            options,
+            event: &profile.recording.events[event],
+            totals: &profile.totals[event],
+            groups: groups.values,
+            labels: labels.values,
+            shown: paths.iter().map(|path| path.count).sum(),
+            paths,
+            frame_labels,
+        }
+    }
+
+    /// Fills `labels` with those of `path`, from its leaf to its root. By image, calls within one
+    /// image are no step.
+    pub(super) fn labels_of(&self, path: &Path, labels: &mut Vec<u32>) {
+        labels.clear();
+        labels.extend(
+            self.profile.frames_of(path.stack).flat_map(|frame| &self.frame_labels[&frame]),
+        );
+        if !self.options.has_symbols() {
+            labels.dedup();
+        }
+    }
+}
+
+fn keep_paths_through(paths: &mut Vec<Path>, symbols: &Patterns, profile: &Profile) {
+    let mut verdicts: HashMap<u32, bool> = HashMap::default();
+    let mut matches = |place: &Place| {
+        *verdicts.entry(place.function).or_insert_with(|| {
+            let symbol = symbol(profile, place);
+            symbols.allow([symbol.bare, symbol.full])
+        })
+    };
+    paths.retain(|path| {
+        profile.frames_of(path.stack).flat_map(|it| &profile.frame(it).places).any(&mut matches)
+    });
+}
+
+fn group<'a>(profile: &'a Profile, options: &Options, sample: &Sample) -> Group<'a> {
+    let thread = profile.thread(sample.thread);
+    let process = profile.process(thread.process);
+    if options.format == Format::Folded && !options.has_groups() {
+        return Group { thread: Some((&thread.name, 0)), ..Group::default() };
+    }
+    Group {
+        process: options.has(Key::Process).then_some((&process.name, process.pid)),
+        thread: options.has(Key::Thread).then_some((&thread.name, thread.tid)),
+        cpu: options.has(Key::Cpu).then_some(sample.cpu),
+    }
+}
+
+fn symbol<'a>(profile: &'a Profile, place: &Place) -> Symbol<'a> {
+    let function = profile.function(place.function);
+    let full = if function.signature.is_empty() { &function.name } else { &function.signature };
+    Symbol { bare: &function.name, full }
+}
+
+fn label<'a>(profile: &'a Profile, options: &Options, image: u32, place: &Place) -> Label<'a> {
+    Label {
+        symbol: options.has_symbols().then(|| symbol(profile, place)),
+        line: options.has(Key::Line).then(|| (profile.source_file(place.source_file), place.line)),
+        image: options.has_labels().then(|| profile.image(image).path.as_str()),
+    }
+}
+
+impl Group<'_> {
+    /// The text of each part that is among the keys.
+    pub fn parts(&self) -> Vec<String> {
+        let named =
+            |(name, id): (&str, u32)| if id == 0 { name.into() } else { format!("{name} ({id})") };
+        let cpu = self.cpu.map(|cpu| format!("cpu {cpu}"));
+        [self.process.map(named), self.thread.map(named), cpu].into_iter().flatten().collect()
+    }
+}
+
+impl Label<'_> {
+    /// The last part of the image's path.
+    pub fn image_name(&self) -> &str {
+        file_name(self.image.unwrap_or_default())
+    }
+
+    /// As `file.c:12`, if it is among the keys and known.
+    pub fn line_text(&self) -> Option<String> {
+        let (file, line) = self.line.filter(|(file, _)| !file.is_empty())?;
+        Some(format!("{}:{line}", file_name(file)))
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

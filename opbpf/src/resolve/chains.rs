@@ -1,0 +1,55 @@
+//! The caller chains that the kernel has sent or the recorder has unwound, by id. The kernel sends
+//! each once in an epoch, and a new epoch starts when they take too much memory.
+
+use foldhash::HashMap;
+use opbpf_common::hash::mix;
+use opbpf_common::unwind::End;
+
+/// About 16 MB.
+const MAX_WORDS: usize = 2 << 20;
+/// What a chain costs besides its frames.
+const OVERHEAD_WORDS: usize = 8;
+
+pub struct RawChain {
+    /// Innermost first, without the leaf.
+    pub callers: Box<[u64]>,
+    pub end: End,
+    epoch: u32,
+}
+
+#[derive(Default)]
+pub struct Chains {
+    by_id: HashMap<u64, RawChain>,
+    words: usize,
+}
+
+impl Chains {
+    pub fn get(&self, id: u64) -> Option<&RawChain> {
+        self.by_id.get(&id)
+    }
+
+    /// `frames` starts with a leaf, which is left out.
+    pub fn insert(&mut self, id: u64, epoch: u32, frames: &[u64], end: End) {
+        self.by_id.entry(id).or_insert_with(|| {
+            self.words += frames.len() + OVERHEAD_WORDS;
+            RawChain { callers: frames.get(1..).unwrap_or_default().into(), end, epoch }
+        });
+    }
+
+    /// Inserts a chain that has no id from the kernel, and returns the one that it gets.
+    pub fn insert_unwound(&mut self, salt: u64, epoch: u32, frames: &[u64], end: End) -> u64 {
+        let start = mix(mix(salt, epoch.into()), end as u64);
+        let id = frames.iter().skip(1).fold(start, |id, address| mix(id, *address));
+        self.insert(id, epoch, frames, end);
+        id
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.words > MAX_WORDS
+    }
+
+    pub fn keep_only(&mut self, epoch: u32) {
+        self.by_id.retain(|_, chain| chain.epoch == epoch);
+        self.words = self.by_id.values().map(|chain| chain.callers.len() + OVERHEAD_WORDS).sum();
+    }
+}

@@ -1,0 +1,184 @@
+//! Reads the offsets of struct members from the running kernel's BTF, since rustc emits no CO-RE
+//! relocations. The format: <https://docs.kernel.org/bpf/btf.html>.
+
+use std::fs;
+
+use anyhow::{Context, Result, bail, ensure};
+use opbpf_common::settings::KernelLayout;
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+const MAGIC: u32 = 0xeb9f;
+
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+/// typedef, volatile, const and restrict, which only wrap another type.
+const WRAPPERS: std::ops::RangeInclusive<u32> = 8..=11;
+
+/// By kind: the words that follow a type's three, as a fixed number and a number for each item.
+const TRAILING_WORDS: [(usize, usize); 20] = [
+    (0, 0), // void
+    (1, 0), // int
+    (0, 0), // pointer
+    (3, 0), // array
+    (0, 3), // struct
+    (0, 3), // union
+    (0, 2), // enum
+    (0, 0), // forward declaration
+    (0, 0), // typedef
+    (0, 0), // volatile
+    (0, 0), // const
+    (0, 0), // restrict
+    (0, 0), // function
+    (0, 2), // function prototype
+    (1, 0), // variable
+    (0, 3), // data section
+    (0, 0), // float
+    (1, 0), // declaration tag
+    (0, 0), // type tag
+    (0, 3), // 64-bit enum
+];
+
+pub fn kernel_layout() -> Result<KernelLayout> {
+    let bytes = fs::read(PATH).with_context(|| {
+        format!(
+            "the kernel has no BTF at {PATH}. Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as \
+             those of the major distributions are; in a container, mount /sys"
+        )
+    })?;
+    layout(&bytes).with_context(|| format!("cannot use the kernel's BTF, {PATH}"))
+}
+
+fn layout(bytes: &[u8]) -> Result<KernelLayout> {
+    let btf = Btf::parse(bytes)?;
+    let task = btf.find_struct("task_struct")?;
+    let pid = btf.find_struct("pid")?;
+    Ok(KernelLayout {
+        task_flags: btf.offset(task, "flags")?,
+        task_pid: btf.offset(task, "pid")?,
+        task_tgid: btf.offset(task, "tgid")?,
+        task_mm: btf.offset(task, "mm")?,
+        task_group_leader: btf.offset(task, "group_leader")?,
+        task_thread_pid: btf.offset(task, "thread_pid")?,
+        task_signal: btf.offset(task, "signal")?,
+        task_start_time: btf.offset(task, "start_time")?,
+        task_self_exec_id: btf.offset(task, "self_exec_id")?,
+        task_thread_fsbase: btf.offset(task, "thread.fsbase")?,
+        signal_pids: btf.offset(btf.find_struct("signal_struct")?, "pids")?,
+        pid_level: btf.offset(pid, "level")?,
+        pid_numbers: btf.offset(pid, "numbers")?,
+        pid_namespace_inum: btf.offset(btf.find_struct("pid_namespace")?, "ns.inum")?,
+        mm_start_stack: btf.offset(btf.find_struct("mm_struct")?, "start_stack")?,
+        unmapped_area_length: btf.offset(btf.find_struct("vm_unmapped_area_info")?, "length")?,
+    })
+}
+
+type Word = [u8; 4];
+
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    /// Whether the offsets of members also hold the widths of bit fields.
+    has_bit_fields: bool,
+    /// The type that a wrapper wraps.
+    inner: u32,
+    trailing: &'a [Word],
+}
+
+struct Btf<'a> {
+    /// Type N is at index N - 1.
+    types: Vec<Type<'a>>,
+    strings: &'a [u8],
+}
+
+impl<'a> Btf<'a> {
+    fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let header: &[Word; 6] = bytes.as_chunks().0.first_chunk().context("it has no header")?;
+        let [magic, header_bytes, types_at, types_bytes, strings_at, strings_bytes] =
+            header.map(u32::from_ne_bytes);
+        ensure!(magic & 0xffff == MAGIC, "it does not start with BTF's magic number");
+        let section = |at: u32, length: u32| -> Result<&'a [u8]> {
+            let start = header_bytes as usize + at as usize;
+            bytes.get(start..start + length as usize).context("it is cut short")
+        };
+        let mut words: &[Word] = section(types_at, types_bytes)?.as_chunks().0;
+        let mut types = Vec::with_capacity(words.len() / 6);
+        while let Some((head, rest)) = words.split_first_chunk::<3>() {
+            let [name, info, inner] = head.map(u32::from_ne_bytes);
+            let kind = info >> 24 & 0x7f;
+            // The length of a newer kind is unknown, but the types before it may be enough.
+            let Some((fixed, each)) = TRAILING_WORDS.get(kind as usize) else { break };
+            let length = fixed + each * (info & 0xff_ffff) as usize;
+            let (trailing, rest) = rest.split_at_checked(length).context("a type is cut short")?;
+            types.push(Type { name, kind, has_bit_fields: info >> 31 == 1, inner, trailing });
+            words = rest;
+        }
+        Ok(Self { types, strings: section(strings_at, strings_bytes)? })
+    }
+
+    fn is_named(&self, offset: u32, name: &str) -> bool {
+        let rest =
+            self.strings.get(offset as usize..).and_then(|s| s.strip_prefix(name.as_bytes()));
+        rest.is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    fn find_struct(&self, name: &str) -> Result<Type<'a>> {
+        let found = self.types.iter().find(|it| it.kind == STRUCT && self.is_named(it.name, name));
+        found.copied().with_context(|| format!("it has no struct {name}"))
+    }
+
+    /// The struct or union that type `id` is, if it is one.
+    fn composite(&self, id: u32) -> Option<Type<'a>> {
+        let get = |id: u32| self.types.get((id as usize).checked_sub(1)?).copied();
+        std::iter::successors(get(id), |outer| get(outer.inner))
+            .take(16)
+            .find(|it| !WRAPPERS.contains(&it.kind))
+            .filter(|it| matches!(it.kind, STRUCT | UNION))
+    }
+
+    /// The byte offset of `path`, as in `outer.inner`.
+    fn offset(&self, of: Type<'a>, path: &str) -> Result<u32> {
+        let (mut within, mut total) = (Some(of), 0_u32);
+        for name in path.split('.') {
+            let Some((offset, id)) = within.and_then(|within| self.member(within, name, 8)) else {
+                bail!("it has no member {path}");
+            };
+            total = total.saturating_add(offset);
+            within = self.composite(id);
+        }
+        Ok(total)
+    }
+
+    /// The byte offset and type of a member, which may lie inside `depth` anonymous ones.
+    fn member(&self, of: Type<'a>, name: &str, depth: u32) -> Option<(u32, u32)> {
+        of.trailing.as_chunks::<3>().0.iter().find_map(|member| {
+            let [member_name, id, bits] = member.map(u32::from_ne_bytes);
+            let offset = if of.has_bit_fields { bits & 0xff_ffff } else { bits } / 8;
+            if member_name != 0 {
+                return self.is_named(member_name, name).then_some((offset, id));
+            }
+            let (inner, id) = self.member(self.composite(id)?, name, depth.checked_sub(1)?)?;
+            Some((offset.saturating_add(inner), id))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_btf_is_an_error_and_never_a_panic() {
+        let mut bytes = fs::read(PATH).unwrap();
+        let whole = layout(&bytes).unwrap();
+        assert_eq!(whole.task_tgid, whole.task_pid + 4);
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20 {
+            assert!(layout(&bytes[..random.usize(..bytes.len() / 2)]).is_err());
+            let at = random.usize(24..200_000);
+            let before = std::mem::replace(&mut bytes[at], random.u8(..));
+            let _ = layout(&bytes);
+            bytes[at] = before;
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Ends a slice: turns every CPU to its other buffer, and reads the one that it left.
+
+use std::mem::offset_of;
+use std::sync::atomic::{Ordering, fence};
+
+use opbpf_common::counts::{Counters, Entry, Lane, Turn};
+
+use super::SharedWords;
+
+pub struct CountTables {
+    turn: SharedWords,
+    lanes: SharedWords,
+    entries: SharedWords,
+    table_entries: u32,
+    cpus: Vec<u32>,
+}
+
+/// What one CPU counted in one slice.
+pub struct Drained {
+    pub cpu: u32,
+    pub counters: Counters,
+    pub entries: Vec<Entry>,
+}
+
+impl CountTables {
+    pub(super) fn new(
+        turn: SharedWords,
+        lanes: SharedWords,
+        entries: SharedWords,
+        table_entries: u32,
+        cpus: &[u32],
+    ) -> Self {
+        Self { turn, lanes, entries, table_entries, cpus: cpus.to_vec() }
+    }
+
+    pub fn turn(&self) -> Turn {
+        self.turn.read(0)
+    }
+
+    /// Starts the next slice, with `epoch` for its chains, and returns the counts of the last.
+    pub fn flip(&self, epoch: u32) -> Vec<Drained> {
+        let ended = self.turn();
+        let next = Turn::new(ended.slice().wrapping_add(1), epoch);
+        self.turn.words()[0].store(next.0, Ordering::Release);
+        self.wait_for_samplers();
+        self.cpus.iter().map(|cpu| self.drain(*cpu, ended)).collect()
+    }
+
+    /// Returns when no run of the sampler can still see what was published before this call. A run
+    /// takes microseconds and cannot be preempted.
+    pub fn wait_for_samplers(&self) {
+        fence(Ordering::SeqCst);
+        for cpu in &self.cpus {
+            let sequence = &self.lanes.words()[*cpu as usize * size_of::<Lane>() / 8];
+            let seen = sequence.load(Ordering::Acquire);
+            while seen % 2 == 1 && sequence.load(Ordering::Acquire) == seen {
+                std::hint::spin_loop();
+            }
+        }
+    }
+
+    fn drain(&self, cpu: u32, turn: Turn) -> Drained {
+        let at = cpu as usize * size_of::<Lane>()
+            + offset_of!(Lane, counters)
+            + turn.buffer() * size_of::<Counters>();
+        let counters: Counters = self.lanes.read(at);
+        self.lanes.write(at / 8, &[0; size_of::<Counters>() / 8]);
+        let first = turn.first_entry(cpu, self.table_entries) as usize;
+        let entries = (first..first + counters.used as usize)
+            .map(|number| self.entries.read(number * size_of::<Entry>()))
+            .collect();
+        Drained { cpu, counters, entries }
+    }
+}

@@ -1,0 +1,148 @@
+//! Finds out before loading whether the sampler can run here safely, and says what to do if not.
+
+use std::{fs, io};
+
+use anyhow::{Context, Error, Result, bail, ensure};
+
+use crate::target::procfs;
+use crate::units::Pid;
+
+type Version = (u32, u32, u32);
+
+/// The first kernel with `bpf_loop`.
+const OLDEST: Version = (5, 17, 0);
+
+/// From the first version up to the second, reading user memory from the sampling interrupt can
+/// take a lock that the interrupted code holds, which freezes the machine.
+const CAN_FREEZE: [(Version, Version); 2] = [((5, 19, 0), (6, 1, 36)), ((6, 2, 0), (6, 3, 10))];
+
+const CAP_SYS_ADMIN: u64 = 1 << 21;
+const CAP_PERFMON: u64 = 1 << 38;
+const CAP_BPF: u64 = 1 << 39;
+
+const RIGHTS_ADVICE: &str = "Run opbpf with sudo, or give it CAP_BPF and CAP_PERFMON";
+
+pub fn check(allow_risky_kernel: bool, period_ns: u64) -> Result<()> {
+    ensure!(cfg!(target_arch = "x86_64"), "recording works on x86-64 only");
+    let system = nix::sys::utsname::uname()?;
+    let release = system.release().to_string_lossy();
+    check_version(&release, &system.version().to_string_lossy(), allow_risky_kernel)?;
+    ensure!(
+        fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == &*Pid::own().to_string()),
+        "/proc does not belong to this PID namespace. Mount one that does: mount -t proc proc /proc"
+    );
+    check_rights()?;
+    if let Some(limit) = sysctl("perf_event_max_sample_rate") {
+        // Linux 6.16 and 6.17 can deadlock when they stop a clock event from its own handler, as
+        // throttling does, so the rate stays well under the limit.
+        let (rate, most) = (1_000_000_000 / period_ns, limit / 2);
+        ensure!(
+            rate <= most,
+            "{rate} Hz is too near to the kernel's limit of {limit} samples a second. \
+             Use -F {most} or less, or raise kernel.perf_event_max_sample_rate"
+        );
+    }
+    Ok(())
+}
+
+pub fn sysctl(name: &str) -> Option<u64> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+fn check_rights() -> Result<()> {
+    let effective = procfs::status_field(Pid::own(), "CapEff")
+        .and_then(|field| u64::from_str_radix(&field, 16).ok())
+        .context("cannot read CapEff in /proc/self/status")?;
+    let missing: Vec<&str> = [(CAP_BPF, "CAP_BPF"), (CAP_PERFMON, "CAP_PERFMON")]
+        .into_iter()
+        .filter(|(capability, _)| effective & (capability | CAP_SYS_ADMIN) == 0)
+        .map(|(_, name)| name)
+        .collect();
+    ensure!(
+        missing.is_empty(),
+        "no rights to record: this process lacks {}. {RIGHTS_ADVICE}",
+        missing.join(" and ")
+    );
+    Ok(())
+}
+
+/// Adds advice to an error of loading that comes down to a lack of rights.
+pub fn explain_refusal(error: Error) -> Error {
+    let refused = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.raw_os_error() == Some(libc::EPERM));
+    if !refused {
+        return error;
+    }
+    error.context(format!(
+        "no rights to record. {RIGHTS_ADVICE}. They count only outside user namespaces, and a \
+         container must also allow the bpf and perf_event_open system calls"
+    ))
+}
+
+fn check_version(release: &str, build: &str, allow_risky_kernel: bool) -> Result<()> {
+    let version = upstream_version(release, build)
+        .with_context(|| format!("cannot make out the kernel's version from {release:?}"))?;
+    if version < OLDEST {
+        bail!("Linux {release} is too old: opbpf needs 5.17 or later. Upgrade the kernel");
+    }
+    let can_freeze = CAN_FREEZE.iter().any(|(first, fixed)| (*first..*fixed).contains(&version));
+    ensure!(
+        !can_freeze || allow_risky_kernel,
+        "Linux {release} can freeze when a BPF program reads user memory in a sampling interrupt. \
+         Upgrade to 6.1.36, 6.3.10 or later. If your vendor has backported the fix (\"mm: Fix \
+         copy_from_user_nofault()\"), pass --allow-risky-kernel"
+    );
+    Ok(())
+}
+
+/// Debian keeps the last number of the release at 0, and gives the real version after its name in
+/// the build string.
+fn upstream_version(release: &str, build: &str) -> Option<Version> {
+    let version = parse_version(release)?;
+    let debian = build.split_once("Debian ").and_then(|(_, rest)| parse_version(rest));
+    Some(debian.filter(|real| (real.0, real.1) == (version.0, version.1)).unwrap_or(version))
+}
+
+fn parse_version(text: &str) -> Option<Version> {
+    let dotted =
+        text.split(|character: char| !character.is_ascii_digit() && character != '.').next()?;
+    let mut numbers = dotted.split('.').map_while(|number| number.parse().ok());
+    Some((numbers.next()?, numbers.next()?, numbers.next().unwrap_or(0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_version;
+
+    #[test]
+    fn kernels_that_are_too_old_or_can_freeze_are_refused() {
+        let debian = |version| format!("#1 SMP PREEMPT_DYNAMIC Debian {version} (2023-05-08)");
+        for (release, build, verdict) in [
+            ("4.18.0-553.el8.x86_64", "#1 SMP".into(), "too old"),
+            ("5.15.0-91-generic", "#101-Ubuntu SMP".into(), "too old"),
+            ("5.17.0", String::new(), ""),
+            ("5.18.19", String::new(), ""),
+            ("5.19.0-50-generic", String::new(), "can freeze"),
+            ("6.0.12", String::new(), "can freeze"),
+            ("6.1.35", String::new(), "can freeze"),
+            ("6.1.36", String::new(), ""),
+            ("6.1.0-9-amd64", debian("6.1.27-1"), "can freeze"),
+            ("6.1.0-10-amd64", debian("6.1.38-1"), ""),
+            ("6.2.16", String::new(), "can freeze"),
+            ("6.3.9-arch1-1", String::new(), "can freeze"),
+            ("6.3.10", String::new(), ""),
+            ("6.4-rc1", String::new(), ""),
+            ("7.0.1+", String::new(), ""),
+        ] {
+            match check_version(release, &build, false) {
+                Ok(()) => assert_eq!(verdict, "", "{release}"),
+                Err(error) => {
+                    assert!(!verdict.is_empty() && error.to_string().contains(verdict), "{error}");
+                }
+            }
+            assert_eq!(check_version(release, &build, true).is_ok(), verdict != "too old");
+        }
+    }
+}

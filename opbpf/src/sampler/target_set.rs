@@ -1,0 +1,23 @@
+//! The set of target pids, a bitmap that the kernel keeps up across `fork`.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::SharedWords;
+use crate::units::Pid;
+
+#[derive(Clone)]
+pub struct TargetSet(Arc<SharedWords>);
+
+impl TargetSet {
+    pub(super) fn new(bits: SharedWords) -> Self {
+        Self(Arc::new(bits))
+    }
+
+    /// Makes no system call and takes no lock, so a child may call it between `fork` and `exec`.
+    pub fn insert(&self, pid: Pid) {
+        if let Some(bits) = self.0.words().get(pid.0 as usize / 64) {
+            bits.fetch_or(1 << (pid.0 % 64), Ordering::SeqCst);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The address spaces of all followed processes, from side-band records and from `/proc`.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use foldhash::HashMap;
+
+use super::timeline::Timeline;
+use super::{Code, Space};
+use crate::image::{Images, MappedFile, Root};
+use crate::sampler::Change;
+use crate::target::procfs;
+use crate::units::{Address, Pid, ThreadName, Time};
+
+/// How often a process that runs code of unknown origin has its mappings read again.
+const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct History {
+    processes: HashMap<Pid, Process>,
+    images: Images,
+    /// Otherwise, only adopted processes and their descendants.
+    follows_all: bool,
+    serials: u64,
+}
+
+/// All that has had one pid lately.
+struct Process {
+    /// Oldest first, and never empty.
+    spaces: Vec<Space>,
+    /// From then on the pid is free, or a bystander's.
+    ended: Time,
+    /// Whether it may have exited, which only `/proc` can tell for certain.
+    is_in_doubt: bool,
+}
+
+impl History {
+    pub fn new(follows_all: bool) -> Result<Self> {
+        Ok(Self { processes: HashMap::default(), images: Images::new()?, follows_all, serials: 0 })
+    }
+
+    pub fn own_root(&self) -> Arc<Root> {
+        self.images.own_root().clone()
+    }
+
+    /// The address space that `pid` had at `time`.
+    pub fn space(&self, pid: Pid, time: Time) -> Option<&Space> {
+        self.processes.get(&pid)?.spaces.iter().rfind(|space| space.born <= time)
+    }
+
+    /// The address space that `pid` has now.
+    pub fn living_space(&self, pid: Pid) -> Option<&Space> {
+        self.processes.get(&pid).filter(|it| it.ended == Time::NEVER)?.spaces.last()
+    }
+
+    /// Starts to follow a running process. `since` is a time from which its records are complete.
+    /// Returns whether its mappings could be read.
+    pub fn adopt(&mut self, pid: Pid, since: Time) -> bool {
+        self.begin(pid, procfs::name(pid).unwrap_or_default(), Time::default(), None);
+        self.synchronize(pid, since, Some(since))
+    }
+
+    /// Returns the space whose mappings may have changed.
+    pub fn apply(&mut self, time: Time, change: Change) -> Option<&Space> {
+        match change {
+            Change::Fork { parent, child } => {
+                if let Some(name) = self.followed(parent, time).map(|parent| parent.name) {
+                    self.begin(child, name, time, Some(parent));
+                } else if self.follows_all {
+                    self.begin(child, ThreadName::default(), time, None);
+                } else if let Some(stranger) = self.processes.get_mut(&child) {
+                    // A process that was adopted as it was being forked is no stranger.
+                    if stranger.is_in_doubt {
+                        stranger.ended = stranger.ended.min(time);
+                    }
+                }
+            }
+            Change::Exec { pid, name } => {
+                if self.follows_all || self.followed(pid, time).is_some() {
+                    self.begin(pid, name, time, None);
+                }
+            }
+            Change::Rename { pid, name } => self.followed(pid, time)?.name = name,
+            Change::MainThreadExit { pid } => self.processes.get_mut(&pid)?.is_in_doubt = true,
+            Change::Map { pid, file } => {
+                let process = self.processes.get_mut(&pid).filter(|it| time < it.ended)?;
+                let space = process.spaces.last_mut()?;
+                let code = code_of(&mut self.images, space, &file, Some(time));
+                space.mappings.map(file.addresses, code, time);
+                return Some(space);
+            }
+            Change::KernelCode(_) => {}
+        }
+        None
+    }
+
+    /// Nothing was at `addresses` at `time`. Returns the space that this concerns.
+    pub fn vacate(&mut self, pid: Pid, addresses: &Range<Address>, time: Time) -> Option<&Space> {
+        let space = self.processes.get_mut(&pid)?.spaces.iter_mut().rfind(|it| it.born <= time)?;
+        space.mappings.vacate(addresses, time);
+        Some(space)
+    }
+
+    /// Makes up for side-band records that were lost from `since` on.
+    pub fn recover(&mut self, since: Time) {
+        for pid in self.processes.keys().copied().collect::<Vec<_>>() {
+            self.synchronize(pid, since, None);
+        }
+        for process in self.processes.values_mut() {
+            process.is_in_doubt = true;
+            let earlier = process.spaces.len() - 1;
+            for space in &mut process.spaces[..earlier] {
+                space.mappings.resynchronize(Vec::new(), since, since);
+            }
+        }
+    }
+
+    /// A target ran code at `time` that no record told of: its fork was lost, say, or it used
+    /// `mremap`. Reads its mappings again, which serves its later samples.
+    pub fn recheck(&mut self, pid: Pid, time: Time) {
+        match self.followed(pid, time) {
+            Some(space) if time.since(space.synchronized) < RECHECK_INTERVAL => return,
+            Some(_) => {}
+            None => self.begin(pid, procfs::name(pid).unwrap_or_default(), time, None),
+        }
+        self.synchronize(pid, Time::now(), None);
+        self.processes.entry(pid).and_modify(|process| process.is_in_doubt = true);
+    }
+
+    /// Forgets what no sample from `time` on can need.
+    pub fn forget_before(&mut self, time: Time) {
+        let now = Time::now();
+        self.processes.retain(|pid, process| {
+            if process.is_in_doubt && process.ended == Time::NEVER && !procfs::exists(*pid) {
+                process.ended = Time::now();
+            }
+            let superseded = process.spaces.iter().rposition(|space| space.born <= time);
+            process.spaces.drain(..superseded.unwrap_or(0));
+            process.spaces.iter_mut().for_each(|space| space.mappings.forget_before(time));
+            process.ended > time
+        });
+        self.images.close_unused(now);
+    }
+
+    fn followed(&mut self, pid: Pid, time: Time) -> Option<&mut Space> {
+        self.processes.get_mut(&pid).filter(|process| time < process.ended)?.spaces.last_mut()
+    }
+
+    /// Gives `pid` a new address space: a copy of its `parent`'s, or an empty one.
+    fn begin(&mut self, pid: Pid, name: ThreadName, born: Time, parent: Option<Pid>) {
+        // Processes outside the recorder's PID namespace all appear as 0.
+        if pid == Pid(0) {
+            return;
+        }
+        let origin = self.processes.get(&parent.unwrap_or(pid)).and_then(|it| it.spaces.last());
+        self.serials += 1;
+        let space = Space {
+            serial: self.serials,
+            pid,
+            name,
+            mappings: parent.and(origin).map_or_else(Timeline::new, |it| it.mappings.fork()),
+            born,
+            root: origin.map_or(self.images.own_root(), |origin| &origin.root).clone(),
+            synchronized: Time::default(),
+        };
+        let mut spaces = self.processes.remove(&pid).map(|it| it.spaces).unwrap_or_default();
+        spaces.push(space);
+        self.processes.insert(pid, Process { spaces, ended: Time::NEVER, is_in_doubt: false });
+    }
+
+    /// Replaces the mappings of `pid` with those in `/proc`. The new ones count from `valid_from`,
+    /// or else from the moment at which they were read.
+    fn synchronize(&mut self, pid: Pid, lost_since: Time, valid_from: Option<Time>) -> bool {
+        let Some(process) = self.processes.get_mut(&pid) else { return false };
+        let space = process.spaces.last_mut().expect("a process has a space");
+        let files = procfs::executable_mappings(pid);
+        space.synchronized = Time::now();
+        process.is_in_doubt |= files.is_none();
+        if let Some(file) = files.iter().flatten().next() {
+            self.images.refresh_root(file.thread, &mut space.root);
+        }
+        let mapped = (files.iter().flatten())
+            .map(|file| (file.addresses.clone(), code_of(&mut self.images, space, file, None)))
+            .collect();
+        space.mappings.resynchronize(mapped, lost_since, valid_from.unwrap_or(space.synchronized));
+        files.is_some()
+    }
+}
+
+fn code_of(images: &mut Images, space: &mut Space, file: &MappedFile, since: Option<Time>) -> Code {
+    let base = Address(file.addresses.start.0.wrapping_sub(file.offset.0));
+    let image = images.find(file, since, &mut space.root);
+    image.map_or(Code::Anonymous, |image| Code::File { image, base })
+}

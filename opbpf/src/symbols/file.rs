@@ -1,0 +1,83 @@
+//! Names the functions of one file, from all that is quick to read in it.
+
+use std::sync::Arc;
+
+use super::plt::Plt;
+use super::table::SymbolTable;
+use super::{DebugFiles, Name};
+use crate::image::{Image, ImageFile, Section};
+use crate::units::{ElfAddress, FileOffset};
+
+pub struct FileSymbols {
+    /// The last part of the file's path.
+    label: String,
+    /// `None` if the file is not at hand, or is not ELF.
+    elf: Option<Elf>,
+}
+
+struct Elf {
+    file: Arc<ImageFile>,
+    debug_file: Option<Arc<ImageFile>>,
+    table: SymbolTable,
+    plt_sections: Vec<Section>,
+    /// Read when a stub is first sampled.
+    plt: Option<Plt>,
+}
+
+impl FileSymbols {
+    pub fn read(image: &Image, debug_files: &DebugFiles) -> Self {
+        let read = |file: &Arc<ImageFile>| -> Option<Elf> {
+            let layout = file.layout()?;
+            let debug_file = debug_files.find(&image.path, file).map(Arc::new);
+            Some(Elf {
+                table: SymbolTable::read(file, layout, debug_file.as_deref()),
+                plt_sections: layout.plt_sections().filter(|_| layout.is_64_bit).cloned().collect(),
+                plt: None,
+                file: file.clone(),
+                debug_file,
+            })
+        };
+        let label = image.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self { label, elf: image.file.as_ref().and_then(read) }
+    }
+
+    pub fn build_id(&self) -> &[u8] {
+        self.elf.as_ref().and_then(|elf| elf.file.layout()).map_or(&[], |layout| &layout.build_id)
+    }
+
+    /// The file that has DWARF for this one, if any has.
+    pub fn dwarf_file(&self) -> Option<&Arc<ImageFile>> {
+        let elf = self.elf.as_ref()?;
+        [Some(&elf.file), elf.debug_file.as_ref()].into_iter().flatten().find(|it| it.has_dwarf())
+    }
+
+    pub fn address_of(&self, offset: FileOffset) -> Option<ElfAddress> {
+        self.elf.as_ref()?.file.layout()?.address_of(offset)
+    }
+
+    /// The first address of the symbol that holds `offset`. All within one have the same name.
+    pub fn symbol_start(&self, offset: FileOffset) -> Option<ElfAddress> {
+        Some(self.elf.as_ref()?.table.find(self.address_of(offset)?)?.0)
+    }
+
+    /// Code without a symbol is named `file+0xADDRESS`, by the start of its function where the
+    /// unwind information gives that, so that a hot static function is still one row of a report.
+    pub fn name(&mut self, offset: FileOffset) -> Name {
+        let address = self.address_of(offset);
+        let unnamed = |at: u64| Name::placeholder(format!("{}+{at:#x}", self.label));
+        let (Some(elf), Some(address)) = (&mut self.elf, address) else { return unnamed(offset.0) };
+        if let Some((_, symbol)) = elf.table.find(address).filter(|(_, symbol)| !symbol.is_empty())
+        {
+            return Name::of_symbol(symbol);
+        }
+        let section = elf.plt_sections.iter().find(|it| it.addresses().contains(&address));
+        if let (Some(section), Some(layout)) = (section, elf.file.layout()) {
+            let plt = elf.plt.get_or_insert_with(|| Plt::read(&elf.file, layout));
+            return plt.name(&elf.file, section, address, &elf.table);
+        }
+        match elf.file.call_frames().function_at(address) {
+            Some(function) if function.is_signal_trampoline => Name::plain("[signal]"),
+            function => unnamed(function.map_or(address, |it| it.addresses.start).0),
+        }
+    }
+}

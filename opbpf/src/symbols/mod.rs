@@ -1,0 +1,15 @@
+//! Names code. Function names come from symbol tables while recording, so that a profile has them
+//! even if the recorder is killed. Source lines and inlined functions come from DWARF afterwards.
+
+mod debug_file;
+pub mod debug_info;
+mod file;
+mod kernel;
+mod name;
+mod plt;
+mod table;
+
+pub(crate) use self::debug_file::DebugFiles;
+pub(crate) use self::file::FileSymbols;
+pub(crate) use self::kernel::KernelSymbols;
+pub(crate) use self::name::Name;

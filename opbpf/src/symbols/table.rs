@@ -1,0 +1,141 @@
+//! A file's function symbols, each with bounds that can be proved, so that code between two symbols
+//! never gets its neighbour's name.
+
+use std::ffi::CStr;
+use std::ops::Range;
+
+use object::LittleEndian as LE;
+use object::elf::{self, Sym32, Sym64};
+use object::read::elf::Sym;
+
+use crate::image::{CallFrames, ImageFile, Layout, Section};
+use crate::units::ElfAddress;
+
+/// How many symbols can lie within a function before the rest of that function loses its name.
+const MAX_NESTED: usize = 16;
+
+#[derive(Default)]
+pub struct SymbolTable {
+    /// By first address, one for each.
+    symbols: Vec<Symbol>,
+    string_tables: Vec<Vec<u8>>,
+}
+
+struct Symbol {
+    addresses: Range<ElfAddress>,
+    name: u32,
+    string_table: u8,
+    is_local: bool,
+    /// Whether it comes from a table that lists all functions, and not only the exported ones.
+    is_from_full_table: bool,
+}
+
+impl SymbolTable {
+    /// Reads the tables of `file` and of its separate debug file.
+    pub fn read(file: &ImageFile, layout: &Layout, debug_file: Option<&ImageFile>) -> Self {
+        let mut table = Self::default();
+        for source in [Some(file), debug_file].into_iter().flatten() {
+            for kind in [elf::SHT_SYMTAB, elf::SHT_DYNSYM] {
+                table.add(source, kind);
+            }
+        }
+        table.choose_among_aliases();
+        table.bound_the_sizeless(layout, file.call_frames());
+        table
+    }
+
+    /// The symbol whose code holds `address`, with its first address.
+    pub fn find(&self, address: ElfAddress) -> Option<(ElfAddress, &[u8])> {
+        let before =
+            &self.symbols[..self.symbols.partition_point(|it| it.addresses.start <= address)];
+        let symbol =
+            before.iter().rev().take(MAX_NESTED).find(|it| it.addresses.contains(&address))?;
+        Some((symbol.addresses.start, name_of(&self.string_tables, symbol)))
+    }
+
+    fn add(&mut self, file: &ImageFile, kind: u32) -> Option<()> {
+        let layout = file.layout()?;
+        let section = layout.sections.iter().find(|section| section.kind == kind)?;
+        let data = section.read(&file.contents)?;
+        let strings = layout.sections.get(section.link as usize)?.read(&file.contents)?;
+        if layout.is_64_bit {
+            self.add_symbols::<Sym64<LE>>(&data, layout, kind);
+        } else {
+            self.add_symbols::<Sym32<LE>>(&data, layout, kind);
+        }
+        self.string_tables.push(strings);
+        Some(())
+    }
+
+    fn add_symbols<S: Sym<Endian = LE>>(&mut self, data: &[u8], layout: &Layout, kind: u32) {
+        for symbol in object::slice_from_all_bytes::<S>(data).unwrap_or_default() {
+            let section = layout.sections.get(usize::from(symbol.st_shndx(LE)));
+            let is_code =
+                matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE)
+                    && section.is_some_and(|section| section.is_executable);
+            if is_code && symbol.st_name(LE) != 0 {
+                let start = ElfAddress(symbol.st_value(LE).into());
+                self.symbols.push(Symbol {
+                    addresses: start..start.plus(symbol.st_size(LE).into()),
+                    name: symbol.st_name(LE),
+                    string_table: self.string_tables.len() as u8,
+                    is_local: symbol.is_local(),
+                    is_from_full_table: kind == elf::SHT_SYMTAB,
+                });
+            }
+        }
+    }
+
+    /// Keeps the name that a caller would use: `free`, not `__libc_free` or `cfree`.
+    fn choose_among_aliases(&mut self) {
+        let strings = &self.string_tables;
+        let obscurity = |symbol: &Symbol| {
+            let name = name_of(strings, symbol);
+            let underscores = name.iter().take_while(|byte| **byte == b'_').count();
+            let partial = !symbol.is_from_full_table;
+            (symbol.addresses.is_empty(), underscores, symbol.is_local, name.len(), name, partial)
+        };
+        self.symbols.sort_unstable_by(|a, b| {
+            a.addresses.start.cmp(&b.addresses.start).then_with(|| obscurity(a).cmp(&obscurity(b)))
+        });
+        self.symbols.dedup_by_key(|symbol| symbol.addresses.start);
+    }
+
+    /// Assembly often gives no size. Such a symbol is only a label if it lies inside a function.
+    fn bound_the_sizeless(&mut self, layout: &Layout, frames: &CallFrames) {
+        let mut sections: Vec<&Section> =
+            layout.sections.iter().filter(|it| it.is_executable).collect();
+        sections.sort_unstable_by_key(|section| section.address);
+        let mut covered_until = ElfAddress(0);
+        for index in 0..self.symbols.len() {
+            let next_symbol = self.symbols.get(index + 1).map(|next| next.addresses.start);
+            let symbol = &mut self.symbols[index];
+            let start = symbol.addresses.start;
+            if symbol.addresses.is_empty() && start >= covered_until {
+                let section = sections[..sections.partition_point(|it| it.address <= start)].last();
+                let section_end = section.map_or(start, |section| section.addresses().end);
+                symbol.addresses.end =
+                    match frames.functions_from(start).first().map(|it| &it.addresses) {
+                        Some(function) if function.start == start => function.end,
+                        _ if !symbol.is_from_full_table => start,
+                        next => {
+                            (next.map(|function| function.start).into_iter().chain(next_symbol))
+                                .fold(section_end, ElfAddress::min)
+                        }
+                    };
+            }
+            covered_until = covered_until.max(symbol.addresses.end);
+        }
+        self.symbols.retain(|symbol| !symbol.addresses.is_empty());
+    }
+}
+
+fn name_of<'a>(string_tables: &'a [Vec<u8>], symbol: &Symbol) -> &'a [u8] {
+    string_at(&string_tables[usize::from(symbol.string_table)], symbol.name)
+}
+
+/// Empty if it is not in the table, or absurdly long.
+pub(super) fn string_at(strings: &[u8], offset: u32) -> &[u8] {
+    let rest = strings.get(offset as usize..).unwrap_or_default();
+    CStr::from_bytes_until_nul(&rest[..rest.len().min(1 << 16)]).map_or(&[], CStr::to_bytes)
+}

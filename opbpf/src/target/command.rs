@@ -1,0 +1,99 @@
+//! Starts the command to be recorded, in the state that it would have had without the recorder.
+
+use std::ffi::{CString, OsString};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::{fmt, io};
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use nix::unistd::{Gid, Uid, User, getgrouplist, setgid, setgroups, setuid};
+
+use crate::sampler::TargetSet;
+use crate::units::Pid;
+
+pub struct Launcher {
+    command: Command,
+    identity: Option<(Uid, Gid, Vec<Gid>)>,
+    signal_mask: SigSet,
+    open_files: (u64, u64),
+}
+
+/// The command could not be started.
+#[derive(Debug)]
+pub struct NotStarted {
+    program: OsString,
+    cause: io::Error,
+}
+
+impl NotStarted {
+    /// The status that a shell gives for the same failure.
+    pub fn exit_status(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+impl fmt::Display for NotStarted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let program = self.program.display();
+        match self.cause.kind() {
+            io::ErrorKind::NotFound => write!(
+                formatter,
+                "cannot run {program}: no such command. Check the name, or give its full path, \
+                 since sudo has a PATH of its own"
+            ),
+            _ => write!(formatter, "cannot run {program}: {}", self.cause),
+        }
+    }
+}
+
+impl std::error::Error for NotStarted {}
+
+impl Launcher {
+    /// Notes the signal mask and the limit of open files, so call it before changing them.
+    pub(super) fn new(words: &[OsString], user: Option<&str>) -> Result<Self> {
+        let (program, arguments) = words.split_first().context("the command is empty")?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        let mut identity = None;
+        if let Some(user) = user.map(find_user).transpose()? {
+            let groups = getgrouplist(&CString::new(&*user.name)?, user.gid)?;
+            command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+            identity = Some((user.uid, user.gid, groups));
+        }
+        Ok(Self {
+            command,
+            identity,
+            signal_mask: SigSet::thread_get_mask()?,
+            open_files: getrlimit(Resource::RLIMIT_NOFILE)?,
+        })
+    }
+
+    /// The child makes itself a target as its last step before `exec`.
+    pub fn start(self, targets: TargetSet) -> Result<Child, NotStarted> {
+        let Self { mut command, identity, signal_mask, open_files: (soft, hard) } = self;
+        let prepare = move || -> io::Result<()> {
+            setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+            if let Some((user, group, groups)) = &identity {
+                setgroups(groups)?;
+                setgid(*group)?;
+                setuid(*user)?;
+            }
+            signal_mask.thread_set_mask()?;
+            targets.insert(Pid::own());
+            Ok(())
+        };
+        // SAFETY: `prepare` neither allocates nor takes a lock.
+        let child = unsafe { command.pre_exec(prepare) }.spawn();
+        child.map_err(|cause| NotStarted { program: command.get_program().into(), cause })
+    }
+}
+
+fn find_user(name: &str) -> Result<User> {
+    let user = match name.parse() {
+        Ok(number) => User::from_uid(Uid::from_raw(number)),
+        Err(_) => User::from_name(name),
+    };
+    user?.with_context(|| format!("there is no user {name}. `getent passwd` lists them"))
+}

@@ -1,0 +1,167 @@
+//! What to record: checks what the user named, and finds or starts its processes.
+
+mod command;
+mod cpus;
+pub(crate) mod procfs;
+mod watch;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
+use opbpf_common::settings::Scope;
+
+pub(crate) use self::command::Launcher;
+pub use self::command::NotStarted;
+pub use self::cpus::CpuList;
+pub(crate) use self::watch::Watch;
+use crate::sampler::TargetSet;
+use crate::units::Pid;
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// A program and its arguments, to be run as `user` (a name or a number) if there is one.
+    Command { words: Vec<OsString>, user: Option<String> },
+    /// Running processes. The id of a thread stands for its process.
+    Processes(Vec<Pid>),
+    /// Every process in a version 2 cgroup or below it.
+    Cgroup(PathBuf),
+    /// Every process of the recorder's PID namespace.
+    Everything,
+}
+
+/// A [`Target`] that was found to exist.
+pub(crate) enum Found {
+    Command(Launcher),
+    Processes(Vec<Watch>),
+    Cgroup(File, PathBuf),
+    Everything,
+}
+
+impl Target {
+    pub(crate) fn find(&self) -> Result<Found> {
+        Ok(match self {
+            Self::Command { words, user } => Found::Command(Launcher::new(words, user.as_deref())?),
+            Self::Processes(pids) => {
+                Found::Processes(pids.iter().map(watch).collect::<Result<_>>()?)
+            }
+            Self::Cgroup(path) => open_cgroup(path)?,
+            Self::Everything => Found::Everything,
+        })
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        match self {
+            Self::Command { words, .. } => words.join(" ".as_ref()).to_string_lossy().into_owned(),
+            Self::Processes(pids) => {
+                format!("pid {}", pids.iter().map(Pid::to_string).collect::<Vec<_>>().join(","))
+            }
+            Self::Cgroup(path) => format!("cgroup {}", path.display()),
+            Self::Everything => "all processes".into(),
+        }
+    }
+}
+
+fn watch(pid: &Pid) -> Result<Watch> {
+    let missing = || {
+        format!(
+            "there is no process with pid {pid}. Find it with ps or pgrep; for one in a container, \
+             give the pid that it has here"
+        )
+    };
+    let process = procfs::status_field(*pid, "Tgid").and_then(|tgid| tgid.parse().ok());
+    Watch::new(Pid(process.with_context(missing)?)).with_context(missing)
+}
+
+/// `path` is a cgroup's folder, or its name as `/proc/PID/cgroup` gives it.
+fn open_cgroup(path: &Path) -> Result<Found> {
+    let name = path.strip_prefix("/").unwrap_or(path);
+    let candidates = [path.to_owned()]
+        .into_iter()
+        .chain(procfs::cgroup_mounts(None).into_iter().map(|mount| mount.point.join(name)));
+    let mut exists = false;
+    for candidate in candidates.filter(|candidate| candidate.is_dir()) {
+        exists = true;
+        let folder = File::open(&candidate)
+            .with_context(|| format!("cannot open the cgroup {}", candidate.display()))?;
+        if fstatfs(&folder)?.filesystem_type() == CGROUP2_SUPER_MAGIC {
+            return Ok(Found::Cgroup(folder, candidate));
+        }
+    }
+    let advice = "Give the path that follows \"0::\" in /proc/PID/cgroup";
+    ensure!(exists, "there is no cgroup {}. {advice}", path.display());
+    anyhow::bail!("{} is not a version 2 cgroup. {advice}", path.display())
+}
+
+impl Found {
+    pub fn scope(&self, follow_children: bool) -> Scope {
+        match self {
+            Self::Command(_) | Self::Processes(_) if follow_children => Scope::FAMILIES,
+            Self::Command(_) | Self::Processes(_) => Scope::LISTED,
+            Self::Cgroup(..) => Scope::CGROUP,
+            Self::Everything => Scope::EVERYTHING,
+        }
+    }
+
+    pub fn cgroup(&self) -> Option<&File> {
+        if let Self::Cgroup(folder, _) = self { Some(folder) } else { None }
+    }
+
+    /// The CPUs to sample: those asked for, or else all on which the targets can run, since an
+    /// event interrupts bystanders too.
+    pub fn cpus(&self, asked: Option<&CpuList>) -> Result<Vec<u32>> {
+        let online = CpuList::online()?;
+        if let Some(asked) = asked {
+            let offline = asked.0.iter().find(|cpu| !online.0.contains(cpu));
+            if let Some(cpu) = offline {
+                anyhow::bail!("CPU {cpu} is not online. Choose among {online}");
+            }
+            return Ok(asked.0.clone());
+        }
+        let cpusets: Option<Vec<CpuList>> = match self {
+            Self::Command(_) => CpuList::of_process(Pid::own()).map(|cpus| vec![cpus]),
+            Self::Processes(watches) => {
+                let family = procfs::families(watches.iter().map(Watch::pid));
+                family.into_iter().map(CpuList::of_process).collect()
+            }
+            Self::Cgroup(_, path) => CpuList::of_cgroup(path).map(|cpus| vec![cpus]),
+            Self::Everything => None,
+        };
+        let allowed = |cpu: &u32| {
+            cpusets.as_ref().is_none_or(|sets| sets.iter().any(|set| set.0.contains(cpu)))
+        };
+        Ok(online.0.into_iter().filter(allowed).collect())
+    }
+
+    /// Tells the kernel of the targets that run already, and returns the processes whose address
+    /// spaces must be known from the start.
+    pub fn enlist(&self, set: &TargetSet, follow_children: bool) -> Vec<Pid> {
+        match self {
+            // The command starts as a copy of the recorder.
+            Self::Command(_) => vec![Pid::own()],
+            // Any process can move into a cgroup.
+            Self::Cgroup(..) | Self::Everything => procfs::all_processes(),
+            Self::Processes(watches) => {
+                let mut listed: HashSet<Pid> = watches.iter().map(Watch::pid).collect();
+                listed.iter().for_each(|pid| set.insert(*pid));
+                // The kernel adds the children of a listed process, so each round can only miss
+                // those of a process that it found. A few rounds settle any real family.
+                for _ in 0..if follow_children { 4 } else { 0 } {
+                    let before = listed.len();
+                    for pid in procfs::families(listed.clone()) {
+                        if pid != Pid::own() && listed.insert(pid) {
+                            set.insert(pid);
+                        }
+                    }
+                    if listed.len() == before {
+                        break;
+                    }
+                }
+                listed.into_iter().collect()
+            }
+        }
+    }
+}

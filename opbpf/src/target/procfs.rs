@@ -1,0 +1,137 @@
+//! What `/proc` says about processes; see proc(5). Any of them may be gone by the time it is read,
+//! and names in these files need not be UTF-8.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::image::{FileId, MappedFile};
+use crate::units::{Address, FileOffset, Pid, ThreadName};
+
+fn read_text(path: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+}
+
+fn numbered_entries(folder: impl AsRef<Path>) -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid))
+}
+
+pub fn all_processes() -> Vec<Pid> {
+    numbered_entries("/proc").collect()
+}
+
+pub fn exists(pid: Pid) -> bool {
+    pid.proc("").exists()
+}
+
+pub fn status_field(pid: Pid, name: &str) -> Option<String> {
+    let status = read_text(pid.proc("status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+pub fn name(pid: Pid) -> Option<ThreadName> {
+    Some(ThreadName::new(fs::read(pid.proc("comm")).ok()?.strip_suffix(b"\n")?))
+}
+
+/// `elders` and all their living descendants.
+pub fn families(elders: impl IntoIterator<Item = Pid>) -> HashSet<Pid> {
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    for pid in all_processes() {
+        if let Some(parent) = status_field(pid, "PPid").and_then(|parent| parent.parse().ok()) {
+            children.entry(Pid(parent)).or_default().push(pid);
+        }
+    }
+    let mut waiting: Vec<Pid> = elders.into_iter().collect();
+    let mut found = HashSet::new();
+    while let Some(pid) = waiting.pop() {
+        found.insert(pid);
+        waiting.extend(children.remove(&pid).unwrap_or_default());
+    }
+    found
+}
+
+/// A process's executable mappings, or `None` if it is gone or out of reach. Once its main thread
+/// has exited, only the others show them.
+pub fn executable_mappings(pid: Pid) -> Option<Vec<MappedFile>> {
+    let of_thread = |thread: Pid| -> Option<Vec<MappedFile>> {
+        let maps = fs::read(thread.proc("maps")).ok().filter(|maps| !maps.is_empty())?;
+        Some(maps.split(|byte| *byte == b'\n').filter_map(|line| mapping(thread, line)).collect())
+    };
+    of_thread(pid).or_else(|| numbered_entries(pid.proc("task")).find_map(of_thread))
+}
+
+/// Reads `START-END PERMISSIONS OFFSET MAJOR:MINOR INODE   PATH`, if it is executable.
+fn mapping(thread: Pid, line: &[u8]) -> Option<MappedFile> {
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut field = || str::from_utf8(fields.next()?).ok();
+    let hex = |text: &str| u64::from_str_radix(text, 16).ok();
+    let (start, end) = field()?.split_once('-')?;
+    if !field()?.contains('x') {
+        return None;
+    }
+    let offset = FileOffset(hex(field()?)?);
+    let (major, minor) = field()?.split_once(':')?;
+    let device = libc::makedev(hex(major)? as u32, hex(minor)? as u32);
+    let id = FileId { device, inode: field()?.parse().ok()? };
+    let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
+    Some(MappedFile {
+        thread,
+        addresses: Address(hex(start)?)..Address(hex(end)?),
+        offset,
+        id,
+        path,
+    })
+}
+
+pub struct CgroupMount {
+    /// The cgroup that is at the mount point.
+    pub root: PathBuf,
+    pub point: PathBuf,
+}
+
+/// The mounts of the version 1 hierarchy that has `controller`, or of the version 2 hierarchy.
+pub fn cgroup_mounts(controller: Option<&str>) -> Vec<CgroupMount> {
+    let mounts = read_text("/proc/self/mountinfo").unwrap_or_default();
+    let parse = |line: &str| -> Option<CgroupMount> {
+        let (mount, source) = line.split_once(" - ")?;
+        let wanted = match (source.split(' ').next()?, controller) {
+            ("cgroup2", None) => true,
+            ("cgroup", Some(controller)) => source.split([' ', ',']).any(|word| word == controller),
+            _ => false,
+        };
+        let mut fields = mount.split(' ').skip(3);
+        wanted.then_some(CgroupMount { root: fields.next()?.into(), point: fields.next()?.into() })
+    };
+    mounts.lines().filter_map(parse).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_path_comes_out_of_a_maps_line_as_it_went_in() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..500 {
+            let mut path = b"/".to_vec();
+            path.extend(
+                (0..random.usize(..40)).map(|_| random.choice(*b"a x-:\t\xff(\\").unwrap()),
+            );
+            let (start, inode) = (random.u64(..1 << 47), random.u64(..));
+            let front = format!("{start:x}-{:x} r-xp 0001c000 103:0a {inode}      ", start + 4096);
+            let line = [front.as_bytes(), &path].concat();
+            let found = mapping(Pid(1), &line).unwrap();
+            assert_eq!(found.path.as_os_str().as_bytes(), path);
+            assert_eq!(found.addresses, Address(start)..Address(start + 4096));
+            assert_eq!(found.id, FileId { device: libc::makedev(0x103, 10), inode });
+            assert_eq!(found.offset, FileOffset(0x1c000));
+            assert!(mapping(Pid(1), &line[..random.usize(..20)]).is_none());
+        }
+        assert!(mapping(Pid(1), b"1000-2000 rw-p 00000000 00:00 0 /x").is_none());
+        assert!(mapping(Pid(1), b"1000-2000 rwxp 00000000 00:00 0 ").is_some());
+    }
+}

@@ -1,0 +1,82 @@
+//! Builds the rows of one chunk of a file.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use opbpf_common::arena::{CHUNK_BITS, encode_row};
+use opbpf_common::unwind::x86_64::Rule;
+
+use super::x86_64;
+use crate::image::{ImageFile, Layout};
+use crate::units::{ElfAddress, FileOffset};
+
+/// Code is read with this much around it, for patterns that cross the edge of a chunk.
+const MARGIN_BYTES: u64 = 256;
+
+/// A stretch of code, onto which rules are painted. Later ones cover earlier ones.
+pub struct Canvas {
+    addresses: Range<ElfAddress>,
+    /// Each holds up to the next.
+    rules: BTreeMap<ElfAddress, Rule>,
+    code: Vec<u8>,
+    code_start: ElfAddress,
+}
+
+impl Canvas {
+    pub fn addresses(&self) -> &Range<ElfAddress> {
+        &self.addresses
+    }
+
+    /// The machine code in and around the stretch, with its first address.
+    pub fn code(&self) -> (&[u8], ElfAddress) {
+        (&self.code, self.code_start)
+    }
+
+    /// The machine code from `address` on, as far as it is at hand.
+    pub fn code_at(&self, address: ElfAddress) -> &[u8] {
+        self.code.get(address.0.wrapping_sub(self.code_start.0) as usize..).unwrap_or_default()
+    }
+
+    pub fn paint(&mut self, addresses: Range<ElfAddress>, rule: Rule) {
+        let start = addresses.start.max(self.addresses.start);
+        let end = addresses.end.min(self.addresses.end);
+        if start >= end {
+            return;
+        }
+        let (_, &after) = self.rules.range(..=end).next_back().expect("the start has a rule");
+        self.rules.extract_if(start..end, |_, _| true).for_each(drop);
+        self.rules.insert(start, rule);
+        self.rules.insert(end, after);
+    }
+}
+
+/// The encoded rows of chunk number `chunk`, the first of them at its start.
+pub fn build(file: &ImageFile, layout: &Layout, chunk: u64) -> Vec<u64> {
+    let (chunk_start, chunk_end) = (chunk << CHUNK_BITS, (chunk + 1) << CHUNK_BITS);
+    let mut rules = BTreeMap::from([(chunk_start, Rule::FramePointer)]);
+    for segment in layout.code_segments() {
+        let offsets = segment.offset.0..segment.offset.0 + segment.bytes;
+        let (start, end) = (offsets.start.max(chunk_start), offsets.end.min(chunk_end));
+        if start >= end {
+            continue;
+        }
+        let address_of = |offset: u64| segment.address.plus(offset - offsets.start);
+        let code_start = start.saturating_sub(MARGIN_BYTES).max(offsets.start);
+        let code_bytes = (end + MARGIN_BYTES).min(offsets.end) - code_start;
+        let Some(code) = file.contents.read(FileOffset(code_start), code_bytes) else {
+            return vec![encode_row(0, Rule::UnreadableFile.pack())];
+        };
+        let mut canvas = Canvas {
+            addresses: address_of(start)..address_of(end),
+            rules: BTreeMap::from([(address_of(start), Rule::FramePointer)]),
+            code,
+            code_start: address_of(code_start),
+        };
+        x86_64::paint(&mut canvas, layout, file.call_frames());
+        let offset_of = |address: ElfAddress| address.0 - segment.address.0 + offsets.start;
+        rules.extend(canvas.rules.into_iter().map(|(address, rule)| (offset_of(address), rule)));
+    }
+    let mut rules: Vec<(u64, Rule)> = rules.into_iter().filter(|(at, _)| *at < chunk_end).collect();
+    rules.dedup_by_key(|(_, rule)| *rule);
+    rules.into_iter().map(|(offset, rule)| encode_row(offset as u16, rule.pack())).collect()
+}

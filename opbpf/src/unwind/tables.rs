@@ -1,0 +1,116 @@
+//! Fills the arena with the unwind tables of files, a chunk at a time and only where samples are.
+//! So a huge binary costs no more than its hot parts, and starting afresh is cheap.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use opbpf_common::arena::{self, CHUNK_BITS, Directory, Rules};
+use opbpf_common::unwind::x86_64::Rule;
+use opbpf_common::unwind::{Miss, PackedRule};
+
+use super::rows;
+use crate::image::{Image, ImageFile};
+use crate::sampler::SharedWords;
+use crate::spaces::Code;
+use crate::units::{Address, FileOffset};
+
+/// Code past the first 4 GiB of a file has no table.
+const MAX_CHUNKS: u64 = 1 << 16;
+
+/// The arena has no room left. Everything in it must be withdrawn before [`Tables::clear`].
+#[derive(Debug)]
+pub struct Full;
+
+pub struct Tables {
+    arena: SharedWords,
+    used: usize,
+    /// By the serial number of an image.
+    directories: HashMap<u64, (Weak<Image>, Directory)>,
+    /// Images that samples have reached for the first time.
+    newly_used: Vec<Arc<Image>>,
+}
+
+impl Tables {
+    pub fn new(arena: SharedWords) -> Self {
+        // Position 0 stands for none.
+        Self { arena, used: 1, directories: HashMap::default(), newly_used: Vec::new() }
+    }
+
+    pub fn clear(&mut self) {
+        self.used = 1;
+        self.directories.clear();
+    }
+
+    pub fn forget_closed_images(&mut self) {
+        self.directories.retain(|_, (image, _)| image.strong_count() > 0);
+    }
+
+    pub fn take_newly_used(&mut self) -> Vec<Arc<Image>> {
+        std::mem::take(&mut self.newly_used)
+    }
+
+    /// Copies `words` into the arena, and returns their position.
+    pub(super) fn store(&mut self, words: &[u64]) -> Result<u32, Full> {
+        let position = self.used;
+        if words.len() > self.arena.words().len() - position {
+            return Err(Full);
+        }
+        self.arena.write(position, words);
+        self.used += words.len();
+        Ok(position as u32)
+    }
+
+    pub(super) fn rules(&mut self, code: &Code) -> Result<Rules, Full> {
+        let fixed = |rule: Rule| Ok(Rules::Fixed(rule.pack()));
+        let Code::File { image, base } = code else { return fixed(Rule::FramePointer) };
+        if let Some((_, directory)) = self.directories.get(&image.serial) {
+            return Ok(Rules::File { base: base.0, directory: *directory });
+        }
+        let Some(file) = &image.file else { return fixed(Rule::UnreadableFile) };
+        let layout = match file.layout() {
+            Some(layout) if layout.is_64_bit => layout,
+            Some(_) => return fixed(Rule::Unsupported),
+            None => return fixed(Rule::FramePointer),
+        };
+        let end = layout.code_segments().map(|it| it.offset.0 + it.bytes).max().unwrap_or(0);
+        let chunks = end.div_ceil(1 << CHUNK_BITS).min(MAX_CHUNKS);
+        let position = self.store(&vec![0; chunks as usize])?;
+        let directory = Directory { position, chunks: chunks as u32 };
+        self.directories.insert(image.serial, (Arc::downgrade(image), directory));
+        Ok(Rules::File { base: base.0, directory })
+    }
+
+    /// The rule at `address` in `code`. Its chunk is built if need be, for the kernel too.
+    pub(super) fn rule(&mut self, code: &Code, address: Address) -> Result<PackedRule, Full> {
+        let directory = match self.rules(code)? {
+            Rules::Fixed(rule) => return Ok(rule),
+            Rules::File { directory, .. } => directory,
+        };
+        let (image, offset) = code.locate(address).expect("only files have directories");
+        let file = image.file.as_ref().expect("only open files have directories");
+        loop {
+            match arena::find_file_rule(&self.arena, directory, offset.0) {
+                Ok(rule) => return Ok(rule),
+                Err(Miss::Table | Miss::Mapping) => self.build(file, directory, offset)?,
+            }
+            if !self.newly_used.iter().any(|used| used.serial == image.serial) {
+                self.newly_used.push(image.clone());
+            }
+        }
+    }
+
+    fn build(
+        &mut self,
+        file: &ImageFile,
+        directory: Directory,
+        at: FileOffset,
+    ) -> Result<(), Full> {
+        let chunk = at.0 >> CHUNK_BITS;
+        let rows = rows::build(file, file.layout().expect("it has a directory"), chunk);
+        let entry = arena::join(self.store(&rows)?, rows.len() as u32);
+        self.arena.words()[directory.position as usize + chunk as usize]
+            .store(entry, Ordering::Release);
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! Rules for code that toolchains leave without call frame information and without a frame pointer.
+
+use opbpf_common::unwind::x86_64::Rule;
+
+use super::pushed;
+use crate::image::{CallFrames, Layout};
+use crate::units::ElfAddress;
+use crate::unwind::rows::Canvas;
+
+const ENDBR64: &[u8] = &[0xf3, 0x0f, 0x1e, 0xfa];
+/// `sub $8, %rsp`
+const ALIGN_STACK: &[u8] = &[0x48, 0x83, 0xec, 0x08];
+/// `push ...(%rip)`, with which the header of a lazy PLT starts.
+const PUSH_FROM_GOT: &[u8] = &[0xff, 0x35];
+/// `mov $15, %rax; syscall`
+const SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+/// `syscall; test %rax, %rax`
+const CLONE: &[u8] = &[0x0f, 0x05, 0x48, 0x85, 0xc0];
+/// A gap between two described functions is taken for one stub only if it is this short.
+const MAX_STUB_BYTES: u64 = 128;
+
+pub fn paint(canvas: &mut Canvas, layout: &Layout, frames: &CallFrames) {
+    paint_plt(canvas, layout);
+    paint_init_and_fini(canvas, layout);
+    paint_sigreturn(canvas);
+    // The dynamic linker's entry point has no rule that says that it is the outermost frame.
+    paint_gap(canvas, frames, layout.entry, Rule::Root);
+    // glibc ends `clone`'s entry before the system call, since the child has another stack.
+    let addresses = canvas.addresses().clone();
+    let from = ElfAddress(addresses.start.0.saturating_sub(MAX_STUB_BYTES));
+    let ends = frames.functions_from(from).iter().map(|function| function.addresses.end);
+    for end in ends.take_while(|end| *end < addresses.end) {
+        if canvas.code_at(end).starts_with(CLONE) {
+            paint_gap(canvas, frames, end, Rule::Clone);
+        }
+    }
+}
+
+/// Paints from `start` to the next described function, if that is near.
+fn paint_gap(canvas: &mut Canvas, frames: &CallFrames, start: ElfAddress, rule: Rule) {
+    let next = frames.functions_from(start).first().map(|function| function.addresses.start);
+    if let Some(end) = next.filter(|next| *next <= start.plus(MAX_STUB_BYTES)) {
+        canvas.paint(start..end, rule);
+    }
+}
+
+/// lld describes no PLT, and no linker describes that of a static program.
+fn paint_plt(canvas: &mut Canvas, layout: &Layout) {
+    for section in layout.plt_sections() {
+        canvas.paint(section.addresses(), pushed(0));
+    }
+    let Some(plt) = layout.section(".plt") else { return };
+    if canvas.code_at(plt.address).starts_with(PUSH_FROM_GOT) {
+        let first_entry = plt.address.plus(16);
+        let pushed_from = if canvas.code_at(first_entry).starts_with(ENDBR64) { 9 } else { 11 };
+        canvas.paint(plt.addresses(), Rule::Plt { pushed_from });
+        canvas.paint(plt.address..first_entry, pushed(2));
+        canvas.paint(plt.address..plt.address.plus(6), pushed(1));
+    }
+}
+
+/// `_init` is often the first code of its file to run, and so takes a slow page fault.
+fn paint_init_and_fini(canvas: &mut Canvas, layout: &Layout) {
+    for section in [".init", ".fini"].into_iter().filter_map(|name| layout.section(name)) {
+        let code = canvas.code_at(section.address);
+        if let Some(body) = code.strip_prefix(ENDBR64).unwrap_or(code).strip_prefix(ALIGN_STACK) {
+            let body_start = section.address.plus((code.len() - body.len()) as u64);
+            let final_return = section.address.plus(section.bytes.saturating_sub(1));
+            canvas.paint(section.addresses(), pushed(0));
+            canvas.paint(body_start..final_return, pushed(1));
+        }
+    }
+}
+
+/// musl does not describe its signal trampoline. A handler returns to its first byte, so the rule
+/// is looked up for the byte before.
+fn paint_sigreturn(canvas: &mut Canvas) {
+    let (code, code_start) = canvas.code();
+    let found: Vec<usize> = memchr::memmem::find_iter(code, SIGRETURN).collect();
+    for at in found {
+        let end = code_start.plus((at + SIGRETURN.len()) as u64);
+        canvas.paint(code_start.plus(at.saturating_sub(1) as u64)..end, Rule::Signal);
+    }
+}
