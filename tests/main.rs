@@ -1,0 +1,16 @@
+//! End-to-end tests: the real binary records real programs with real BPF, and its reports are
+//! judged against what those programs measured of themselves. They need root, and
+//! `cargo xtask test` installs the rest.
+
+mod support;
+
+mod accounting;
+mod address_spaces;
+mod control;
+mod errors;
+mod guests;
+mod reports;
+mod short_lives;
+mod symbols;
+mod targets;
+mod unwinding;

@@ -1,0 +1,162 @@
+//! A scratch folder in which a test compiles, records and reports.
+
+mod running;
+mod stacks;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use self::running::{Finished, Running};
+pub use self::stacks::{Stack, Stacks};
+
+pub const OPBPF: &str = env!("CARGO_BIN_EXE_opbpf");
+
+pub fn in_tree(path: &str) -> String {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path).display().to_string()
+}
+
+/// The samples that `cpu_ns` calls for.
+pub fn due(cpu_ns: u64, frequency_hz: u64) -> f64 {
+    cpu_ns as f64 * frequency_hz as f64 / 1e9
+}
+
+#[track_caller]
+pub fn assert_share(what: &str, part: u64, whole: f64, allowed: std::ops::RangeInclusive<f64>) {
+    let share = part as f64 / whole;
+    println!("{what}: {part} of {whole:.0} = {:.2}%", 100.0 * share);
+    assert!(
+        allowed.contains(&share),
+        "{what}: {part} of {whole:.0} is {share:.4}, outside {allowed:?}"
+    );
+}
+
+pub struct Scene(TempDir);
+
+impl Scene {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
+        Self(folder)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// A shell command in the folder, where `opbpf` is the binary under test and `$W` the folder of
+    /// the workloads. A simple one takes the shell's place.
+    pub fn command(&self, line: &str) -> Command {
+        let path = format!(
+            "{}:{}",
+            Path::new(OPBPF).parent().unwrap().display(),
+            std::env::var("PATH").unwrap()
+        );
+        let mut command = Command::new("bash");
+        command
+            .args(["-c", line])
+            .current_dir(&self.0)
+            .env("PATH", path)
+            .env("W", in_tree("tests/workloads"));
+        command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("RUST_BACKTRACE");
+        command
+    }
+
+    pub fn start(&self, line: &str) -> Running {
+        Running::new(self.command(line))
+    }
+
+    #[track_caller]
+    pub fn try_run(&self, line: &str) -> Finished {
+        self.start(line).finish()
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Finished {
+        self.try_run(line).succeeded()
+    }
+
+    /// Compiles a workload as a distribution would: optimized, and without frame pointers.
+    #[track_caller]
+    pub fn compile(&self, output: &str, source_and_flags: &str) -> &Self {
+        let flags = "-O2 -fomit-frame-pointer -pthread -Wall -Wextra -Werror -D_GNU_SOURCE";
+        self.run(&format!("gcc {flags} -o '{output}' $W/{source_and_flags}"));
+        self
+    }
+
+    /// Starts a recorder that has no command, and waits until it is ready.
+    #[track_caller]
+    pub fn attach(&self, arguments: &str) -> Running {
+        let mut recorder = self.start(&format!("opbpf record {arguments}"));
+        recorder.await_message("opbpf: ");
+        recorder
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("opbpf report --format json {arguments}")).stdout)
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn stacks(&self, arguments: &str) -> Stacks {
+        Stacks::parse(&self.run(&format!("opbpf report --format folded {arguments}")).stdout)
+    }
+
+    /// The totals of the last profile, which must balance, and agree with its stacks.
+    #[track_caller]
+    pub fn totals(&self) -> Totals {
+        let json = self.json("")["totals"].take();
+        println!("{json}");
+        let get = |name: &str| json[name].as_u64().unwrap();
+        let stacks = self.stacks("");
+        assert_eq!(get("counted") + get("dropped"), get("taken"));
+        assert_eq!(stacks.count(|_| true), get("counted"));
+        assert_eq!(stacks.count(|stack| stack.is_whole()), get("whole"));
+        Totals {
+            taken: get("taken"),
+            dropped: get("dropped"),
+            whole: get("whole"),
+            spilled: get("spilled"),
+            json,
+        }
+    }
+}
+
+pub struct Totals {
+    pub taken: u64,
+    pub dropped: u64,
+    pub whole: u64,
+    pub spilled: u64,
+    pub json: Value,
+}
+
+impl Totals {
+    pub fn cut(&self, reason: &str) -> u64 {
+        self.json["cut_by_reason"][reason].as_u64().unwrap_or(0)
+    }
+
+    #[track_caller]
+    pub fn assert_whole(&self, least: f64) {
+        assert_share("whole stacks", self.whole, self.taken as f64, least..=1.0);
+    }
+}
+
+/// The rows of a JSON report.
+pub fn rows(report: &Value) -> &[Value] {
+    report["rows"].as_array().unwrap()
+}
+
+/// The sum of `column` over the rows whose `key` is `value`.
+pub fn sum(report: &Value, column: &str, key: &str, value: impl Into<Value>) -> u64 {
+    let value = value.into();
+    rows(report)
+        .iter()
+        .filter(|row| row[key] == value)
+        .map(|row| row[column].as_u64().unwrap())
+        .sum()
+}

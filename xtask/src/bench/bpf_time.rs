@@ -1,0 +1,66 @@
+//! The kernel's own account of the time spent in BPF programs.
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::process::Child;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use aya::programs::{PerfEvent, ProgramFd, loaded_programs};
+use perf_event::events::Software;
+
+/// The kernel keeps the account while this is open. No sysctl changes.
+pub fn enable() -> Result<OwnedFd> {
+    Ok(aya::sys::enable_stats(aya::sys::Stats::RunTime)?)
+}
+
+/// The programs of a recorder, held so that their account outlives it.
+pub struct Programs(Vec<ProgramFd>);
+
+impl Programs {
+    /// Waits until `recorder` has loaded its sampler, which is its last program.
+    pub fn of(recorder: &Child) -> Result<Self> {
+        for _ in 0..50 {
+            std::thread::sleep(Duration::from_millis(200));
+            let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", recorder.id()))?.flatten();
+            let ids: Vec<f64> = descriptors.filter_map(|it| field(it.path(), "prog_id")).collect();
+            let own: Vec<_> =
+                loaded_programs().flatten().filter(|it| ids.contains(&it.id().into())).collect();
+            if own.iter().any(|program| program.name_as_str() == Some("sample")) {
+                return Ok(Self(own.iter().map(|program| program.fd()).collect::<Result<_, _>>()?));
+            }
+        }
+        anyhow::bail!("the recorder did not load its sampler")
+    }
+
+    pub fn seconds(&self) -> Result<f64> {
+        self.0.iter().map(|program| Ok(account(program, "run_time_ns")? / 1e9)).sum()
+    }
+}
+
+/// Microseconds for each run of the baseline program, sampling `workload` until it exits.
+pub fn baseline_us(object: &[u8], mut workload: Child, frequency_hz: u64) -> Result<f64> {
+    let mut loaded = aya::Ebpf::load(object)?;
+    let program = loaded.program_mut("frame_pointers").context("the baseline has no program")?;
+    let program: &mut PerfEvent = program.try_into()?;
+    program.load()?;
+    let mut event = perf_event::Builder::new(Software::CPU_CLOCK)
+        .observe_pid(workload.id() as i32)
+        .include_kernel()
+        .sample_period(1_000_000_000 / frequency_hz)
+        .build()?;
+    event.set_bpf(program.fd()?.as_fd().as_raw_fd())?;
+    event.enable()?;
+    ensure!(workload.wait()?.success(), "the workload failed");
+    Ok(account(program.fd()?, "run_time_ns")? / account(program.fd()?, "run_cnt")? / 1e3)
+}
+
+fn account(program: &ProgramFd, name: &str) -> Result<f64> {
+    let path = format!("/proc/self/fdinfo/{}", program.as_fd().as_raw_fd());
+    field(path, name).with_context(|| format!("the kernel gives no {name}"))
+}
+
+fn field(path: impl AsRef<std::path::Path>, name: &str) -> Option<f64> {
+    let text = fs::read_to_string(path).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.trim().parse().ok())
+}

@@ -1,0 +1,118 @@
+//! Measures opbpf beside perf and beside the kernel's own stack walk. Every figure that is judged
+//! is a ratio within one round, and the median of the rounds. `docs/benchmark.md` has the method.
+
+mod bpf_time;
+mod runs;
+mod usage;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use self::runs::{Bench, Round};
+use crate::shell::{self, Run, cargo};
+use crate::{ebpf, setup};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// CPU seconds of each run of Python
+    #[arg(long, default_value_t = 10)]
+    seconds: u32,
+    /// Set when the benchmark has built everything and run itself again as root
+    #[arg(long, hide = true)]
+    baseline: Option<PathBuf>,
+}
+
+struct Figure {
+    name: &'static str,
+    of: fn(&Round) -> f64,
+    at_most: Option<f64>,
+}
+
+const fn shown(name: &'static str, of: fn(&Round) -> f64) -> Figure {
+    Figure { name, of, at_most: None }
+}
+
+const fn judged(name: &'static str, of: fn(&Round) -> f64, at_most: f64) -> Figure {
+    Figure { name, of, at_most: Some(at_most) }
+}
+
+const FIGURES: &[Figure] = &[
+    shown("`bpf_get_stack`, 35 frames of C with frame pointers (µs)", |it| it.baseline_us),
+    shown("Sampler, the same C without them (µs)", |it| it.c_us),
+    judged("... as a ratio", |it| it.c_us / it.baseline_us, 1.0),
+    shown("Sampler, python3 (µs)", |it| it.python_us),
+    judged("... as a ratio", |it| it.python_us / it.baseline_us, 2.0),
+    shown("CPU of `opbpf record` (s)", |it| it.opbpf.recorder.cpu_s),
+    shown("CPU of its BPF programs (s)", |it| it.bpf_s),
+    shown("CPU of a folded report (s)", |it| it.opbpf.report_s),
+    shown("CPU of `perf record --call-graph dwarf` and `perf script` (s)", |it| {
+        it.perf_dwarf.cpu_s()
+    }),
+    judged(
+        "... opbpf's three as a ratio",
+        |it| (it.opbpf.cpu_s() + it.bpf_s) / it.perf_dwarf.cpu_s(),
+        0.25,
+    ),
+    shown("CPU of `perf record -g` and `perf script` (s)", |it| it.perf_g.cpu_s()),
+    shown("File of opbpf (MB)", |it| it.opbpf.file_mb),
+    shown("File of `perf record --call-graph dwarf` (MB)", |it| it.perf_dwarf.file_mb),
+    shown("File of `perf record -g` (MB)", |it| it.perf_g.file_mb),
+    judged("... opbpf's as a ratio", |it| it.opbpf.file_mb / it.perf_g.file_mb, 0.1),
+    judged("Peak resident memory of `opbpf record` (MB)", |it| it.opbpf.recorder.peak_mb, 150.0),
+    shown("`opbpf record -- true` (s)", |it| it.opbpf_true_s),
+    shown("`perf record -- true` (s)", |it| it.perf_true_s),
+    judged("... opbpf's as a ratio", |it| it.opbpf_true_s / it.perf_true_s, 1.0),
+    shown("Whole stacks in python3 (%)", |it| it.whole_percent),
+];
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let Some(baseline) = &arguments.baseline else { return prepare_and_become_root() };
+    let bench = Bench::new(std::fs::read(baseline)?, arguments.seconds)?;
+    let mut rounds = Vec::new();
+    for number in 1..=arguments.rounds {
+        eprintln!("round {number} of {}", arguments.rounds);
+        rounds.push(bench.round()?);
+    }
+    println!("| Figure | Median | Range | Limit |\n|---|--:|--:|--:|");
+    let mut missed = 0;
+    for figure in FIGURES {
+        let mut values: Vec<f64> = rounds.iter().map(figure.of).collect();
+        let median = median(&mut values);
+        let is_met = figure.at_most.is_none_or(|limit| median <= limit);
+        missed += u32::from(!is_met);
+        let limit = figure.at_most.map(|limit| limit.to_string()).unwrap_or_default();
+        let [median, least, most] = [median, values[0], values[values.len() - 1]].map(three_digits);
+        println!(
+            "| {} | {median} | {least} to {most} | {limit}{} |",
+            figure.name,
+            if is_met { "" } else { " MISSED" }
+        );
+    }
+    ensure!(missed == 0, "{missed} figures missed their limits");
+    Ok(())
+}
+
+fn prepare_and_become_root() -> Result<()> {
+    setup::packages(&["gcc", "libc6-dev", "linux-perf", "python3"])?;
+    cargo().args(["build", "--release", "--locked"]).run()?;
+    let baseline = tempfile::NamedTempFile::new()?;
+    std::fs::write(&baseline, ebpf::build("baseline")?)?;
+    let mut again = shell::as_root("env");
+    again.arg(format!("CARGO_TARGET_DIR={}", shell::target_folder().display()));
+    again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1));
+    again.arg("--baseline").arg(baseline.path()).run()
+}
+
+/// Leaves `values` sorted.
+fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+fn three_digits(value: f64) -> String {
+    format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize)
+}

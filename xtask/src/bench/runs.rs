@@ -1,0 +1,181 @@
+//! The runs of one round.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::bpf_time::{self, Programs};
+use super::median;
+use super::usage::{self, Usage};
+use crate::shell::{Run, target_folder, workspace};
+
+const FREQUENCY_HZ: u64 = 10_000;
+/// With `main`, the three frames above it and the leaf, this makes 35.
+const C_DEPTH: &str = "30";
+const C_MILLISECONDS: &str = "3000";
+const START_UP_RUNS: usize = 5;
+
+pub struct Round {
+    pub baseline_us: f64,
+    pub c_us: f64,
+    pub python_us: f64,
+    pub bpf_s: f64,
+    pub whole_percent: f64,
+    pub opbpf: Profiled,
+    pub perf_dwarf: Profiled,
+    pub perf_g: Profiled,
+    pub opbpf_true_s: f64,
+    pub perf_true_s: f64,
+}
+
+/// The cost of recording Python, and of turning that into stacks as text.
+pub struct Profiled {
+    pub recorder: Usage,
+    pub report_s: f64,
+    pub file_mb: f64,
+}
+
+impl Profiled {
+    pub fn cpu_s(&self) -> f64 {
+        self.recorder.cpu_s + self.report_s
+    }
+}
+
+pub struct Bench {
+    folder: TempDir,
+    opbpf: PathBuf,
+    baseline: Vec<u8>,
+    python: Vec<String>,
+    _statistics: OwnedFd,
+}
+
+impl Bench {
+    pub fn new(baseline: Vec<u8>, seconds: u32) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        for (name, flag) in
+            [("with", "-fno-omit-frame-pointer"), ("without", "-fomit-frame-pointer")]
+        {
+            let source = workspace().join("tests/workloads/deep.c");
+            Command::new("gcc")
+                .args(["-O2", flag, "-o"])
+                .arg(folder.path().join(name))
+                .arg(source)
+                .run()?;
+        }
+        let script = workspace().join("examples/json_work.py").display().to_string();
+        Ok(Self {
+            folder,
+            opbpf: target_folder().join("release/opbpf"),
+            baseline,
+            python: vec!["/usr/bin/python3".into(), script, seconds.to_string()],
+            _statistics: bpf_time::enable()?,
+        })
+    }
+
+    pub fn round(&self) -> Result<Round> {
+        let with_frame_pointers =
+            self.command("taskset").args(["-c", "0", "./with", C_DEPTH, C_MILLISECONDS]).spawn()?;
+        let baseline_us = bpf_time::baseline_us(&self.baseline, with_frame_pointers, FREQUENCY_HZ)?;
+        let c_us = self.sampler_us(&["./without", C_DEPTH, C_MILLISECONDS].map(String::from))?;
+        let python_us = self.sampler_us(&self.python)?;
+
+        let (recorder, bpf_s, totals) = self.record(&[], &self.python)?;
+        let report =
+            usage::wait(self.command(&self.opbpf).args(["report", "--format=folded"]).spawn()?)?;
+        Ok(Round {
+            baseline_us,
+            c_us,
+            python_us,
+            bpf_s,
+            whole_percent: 100.0 * number(&totals, "whole")? / number(&totals, "taken")?,
+            opbpf: Profiled {
+                recorder,
+                report_s: report.cpu_s,
+                file_mb: self.take_file_mb("opbpf.data")?,
+            },
+            perf_dwarf: self.perf("--call-graph=dwarf")?,
+            perf_g: self.perf("-g")?,
+            opbpf_true_s: self.start_up_s(&self.opbpf.display().to_string())?,
+            perf_true_s: self.start_up_s("perf")?,
+        })
+    }
+
+    /// In the scratch folder, which is also the home in which perf keeps its cache.
+    fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder).env("HOME", self.folder.path());
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    /// Returns the recorder's usage, the seconds in its BPF programs, and the sample totals.
+    fn record(&self, options: &[&str], workload: &[String]) -> Result<(Usage, f64, Value)> {
+        let mut recorder = self.command(&self.opbpf);
+        recorder
+            .args(["record", "-F", &FREQUENCY_HZ.to_string()])
+            .args(options)
+            .arg("--")
+            .args(workload);
+        let recorder = recorder.stdout(Stdio::piped()).spawn()?;
+        let programs = Programs::of(&recorder)?;
+        let usage = usage::wait(recorder)?;
+        let report = self
+            .command(&self.opbpf)
+            .args(["report", "--format=json"])
+            .stdout(Stdio::piped())
+            .text()?;
+        Ok((usage, programs.seconds()?, serde_json::from_str::<Value>(&report)?["totals"].take()))
+    }
+
+    /// All BPF time, spills included, over the samples taken. The workload and the event are on one
+    /// CPU, so that runs on an idle one do not count.
+    fn sampler_us(&self, workload: &[String]) -> Result<f64> {
+        let pinned = [&["taskset", "-c", "0"].map(String::from), workload].concat();
+        let (_, seconds, totals) = self.record(&["-C", "0"], &pinned)?;
+        Ok(seconds * 1e6 / number(&totals, "taken")?)
+    }
+
+    fn perf(&self, call_graph: &str) -> Result<Profiled> {
+        let mut recorder = self.command("perf");
+        recorder.args([
+            "record",
+            "-e",
+            "cpu-clock",
+            "-F",
+            &FREQUENCY_HZ.to_string(),
+            call_graph,
+            "--",
+        ]);
+        let recorder = usage::wait(recorder.args(&self.python).stdout(Stdio::piped()).spawn()?)?;
+        // Looking up inlined functions would take perf far longer still.
+        let report = usage::wait(self.command("perf").args(["script", "--no-inline"]).spawn()?)?;
+        Ok(Profiled { recorder, report_s: report.cpu_s, file_mb: self.take_file_mb("perf.data")? })
+    }
+
+    fn start_up_s(&self, profiler: &str) -> Result<f64> {
+        let mut seconds = Vec::new();
+        for _ in 0..START_UP_RUNS {
+            let start = Instant::now();
+            self.command(profiler).args(["record", "--", "true"]).run()?;
+            seconds.push(start.elapsed().as_secs_f64());
+        }
+        Ok(median(&mut seconds))
+    }
+
+    fn take_file_mb(&self, name: &str) -> Result<f64> {
+        let path = self.folder.path().join(name);
+        let bytes = fs::metadata(&path)?.len();
+        fs::remove_file(path)?;
+        Ok(bytes as f64 / 1e6)
+    }
+}
+
+fn number(totals: &Value, name: &str) -> Result<f64> {
+    totals[name].as_f64().with_context(|| format!("the report has no total {name}"))
+}

@@ -1,0 +1,30 @@
+//! The formatter's check and the linters, for each language in the tree.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell::{Run, cargo};
+use crate::{ebpf, setup};
+
+pub fn check() -> Result<()> {
+    setup::packages(&["cppcheck", "flake8", "mypy", "shellcheck"])?;
+    let deny = ["--", "-D", "warnings"];
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    (cargo().args(["clippy", "--locked", "--workspace", "--exclude=opbpf-ebpf", "--all-targets"]))
+        .args(deny)
+        .run()?;
+    ebpf::cargo_for_bpf("clippy")?.args(deny).run()?;
+
+    // Debian's, and not those of whatever Python environment is active.
+    Command::new("/usr/bin/flake8").args(["--max-line-length=100", "examples"]).run()?;
+    Command::new("/usr/bin/mypy").args(["--strict", "--cache-dir=/dev/null", "examples"]).run()?;
+    Command::new("shellcheck").arg(".ci/run").run()?;
+    (Command::new("cppcheck").args([
+        "--quiet",
+        "--error-exitcode=1",
+        "--enable=warning,portability",
+    ]))
+    .arg("tests/workloads")
+    .run()
+}
