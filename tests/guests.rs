@@ -56,7 +56,9 @@ fn record_a_whole_guest(series: &str) {
 
     let (report, stacks, totals) = (scene.json("--by image"), scene.stacks(""), scene.totals());
     assert!(report["recording"]["kernel"].as_str().unwrap().starts_with(&format!("{series}.")));
-    totals.assert_whole(0.99);
+    // The rest is busybox, which has neither unwind tables nor frame pointers.
+    let ours = scene.stacks("--name early --name split --name swap --name opbpf");
+    assert_share("whole", ours.count(|it| it.is_whole()), ours.count(|_| true) as f64, 0.99..=1.0);
     assert!(
         totals.taken >= 5000
             && totals.json["idle"].as_u64().unwrap() > 0

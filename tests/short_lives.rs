@@ -80,7 +80,7 @@ fn a_parallel_make_has_whole_stacks() {
                     %.so: %.o ; gcc -shared -o $@ $<\n\
                     %.o: ; gcc -O2 -g -fPIC -c -o $@ $(W)/awkward.c\n";
     std::fs::write(scene.path("Makefile"), makefile).unwrap();
-    let run = scene.run("opbpf record -F 1999 -- ./repeat 1 1 make -s -j4");
+    let run = scene.run("opbpf record -F 1999 -- ./repeat 1 1 make -rs -j4");
     let (all_due, totals, stacks) =
         (due(run.told("cpu_ns"), 1999), scene.totals(), scene.stacks(""));
     assert!(all_due >= 5000.0);

@@ -137,7 +137,8 @@ fn unwind(task: Task, scratch: &mut Scratch) -> u32 {
         None
     } else if sample.kernel_depth >= setting!(kernel_frames) {
         Some(End::TooDeep)
-    } else if registers.never_ran_user_code() || registers.is_in_exec() || task.is_exiting() {
+    } else if registers.never_ran_user_code() || registers.is_leaving_program() || task.is_exiting()
+    {
         Some(End::Root)
     } else {
         None

@@ -127,6 +127,15 @@ impl Scene {
     }
 }
 
+impl Drop for Scene {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.disable_cleanup(true);
+            println!("the files of this test are in {}", self.0.path().display());
+        }
+    }
+}
+
 pub struct Totals {
     pub taken: u64,
     pub dropped: u64,

@@ -110,6 +110,10 @@ impl Session {
     pub fn record(&mut self, mut tell: impl FnMut(Progress)) -> Result<Written> {
         let mut collector = self.collector.take().context("the recording has ended")?;
         self.output.take().map(Output::install).transpose()?;
+        // While it waits for a CPU, new processes spill and the ring fills. The priority is this
+        // thread's alone, and without the right to raise it the recording still works.
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::nice(-10) };
         let sampled = self.sample(&mut collector, &mut tell);
         tell(Progress::Finishing);
         // The kernel takes a while to let go of programs and events, which need not delay the file.

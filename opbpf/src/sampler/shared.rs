@@ -23,11 +23,6 @@ impl SharedWords {
         Ok(Self { memory: memory.context("cannot map a BPF array")? })
     }
 
-    #[cfg(test)]
-    pub fn private(words: usize) -> Self {
-        Self { memory: MmapOptions::new().len(words * 8).map_anon().unwrap().into() }
-    }
-
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, lives as long as `self`, and is never accessed in
         // another way by this process.

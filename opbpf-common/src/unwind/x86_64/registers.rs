@@ -56,10 +56,11 @@ impl Registers {
         self.orig_ax as i64 >= 0 && self.general[Self::INDEX_OF_RCX] == self.ip
     }
 
-    /// Inside `execve` or `execveat`, where registers and memory may be of different programs.
+    /// Inside `execve`, `execveat`, `exit` or `exit_group`, which take the memory away to which
+    /// these registers refer.
     #[inline(always)]
-    pub const fn is_in_exec(&self) -> bool {
-        self.orig_ax == 59 || self.orig_ax == 322
+    pub const fn is_leaving_program(&self) -> bool {
+        matches!(self.orig_ax, 59 | 322 | 60 | 231)
     }
 
     /// `copy_thread` clears these for kernel threads and for workers such as io_uring's.
