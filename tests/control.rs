@@ -63,7 +63,7 @@ fn a_delay_and_a_duration_frame_the_recording_and_leave_the_command_alone() {
     scene.compile("early", "worker.c").compile("middle", "worker.c").compile("late", "worker.c");
     let script = "sleep 2.2 & ./early 100; wait; ./middle 100; read; ./late 100; exit 7";
     let mut recorder = scene.start(&format!("opbpf record --delay 2s -d 2 -- bash -c '{script}'"));
-    recorder.await_message("opbpf: the profile is complete");
+    recorder.await_message("opbpf: the recording is over");
     let run = recorder.finish();
     assert_eq!((run.status.code(), run.numbers("work_ns").len()), (Some(7), 3));
     let stacks = scene.stacks("");

@@ -100,6 +100,8 @@ fn with_an_unwritable_output() {
         (".", "folder"),
         ("/proc/x", "/proc/x"),
         ("/dev/full", "No space"),
+        ("/proc/self/comm/x", "Not a directory"),
+        ("/proc/self/fd/1", "link"),
     ] {
         assert_refused(
             &format!("opbpf record -o {output} -- touch ran"),

@@ -73,7 +73,7 @@ fn awkward_frames_unwind_with_every_linker() {
             assert!(in_handler > 200, "{caller}: {stacks:#?}");
         }
         stacks.assert_always("library_nothing@plt", "main;with_plt;library_nothing@plt", 5);
-        stacks.assert_always("with_alloca", "main;with_alloca", 200);
+        stacks.assert_always("with_variable_frame", "main;with_variable_frame", 200);
         stacks.assert_always("with_realigned_stack", "main;with_realigned_stack", 200);
         stacks.assert_always("never_returns", "main;with_call_at_end;never_returns", 200);
         let images = scene.stacks("--by image --symbol with_vdso");

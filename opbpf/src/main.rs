@@ -2,14 +2,12 @@
 
 mod cli;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
 use opbpf::symbols::debug_info;
 use opbpf::target::NotStarted;
-use opbpf::text::printable;
 
 /// A sampling profiler that unwinds and counts stacks inside the kernel
 #[derive(Parser)]
@@ -30,14 +28,7 @@ fn main() -> ExitCode {
         Command::DebugInfoHelper { file } => debug_info::serve(&file).map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {
-        let mut stderr = std::io::stderr();
-        writeln!(stderr, "opbpf: {}", printable(&error.to_string())).ok();
-        for cause in error.chain().skip(1) {
-            cause
-                .to_string()
-                .lines()
-                .for_each(|line| drop(writeln!(stderr, "  {}", printable(line))));
-        }
+        cli::print_error(&error);
         error.downcast_ref::<NotStarted>().map_or(ExitCode::FAILURE, |it| it.exit_status().into())
     })
 }

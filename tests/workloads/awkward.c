@@ -1,5 +1,4 @@
 // Spins below each kind of frame that is hard to unwind. Link it with library.c.
-#include <alloca.h>
 #include <signal.h>
 #include <sys/time.h>
 
@@ -52,8 +51,8 @@ FRAME static void with_vdso(void) {
 }
 
 // Its pages in between are never touched.
-FRAME static void with_alloca(int bytes) {
-    volatile char *memory = alloca(bytes);
+FRAME static void with_variable_frame(int bytes) {
+    volatile char memory[bytes];
     memory[0] = 0;
     leaf();
     memory[0]++;
@@ -61,7 +60,7 @@ FRAME static void with_alloca(int bytes) {
 
 FRAME static void with_realigned_stack(int bytes) {
     _Alignas(64) volatile char aligned[64];
-    volatile char *memory = alloca(bytes);
+    volatile char memory[bytes];
     aligned[0] = memory[0] = 0;
     leaf();
     aligned[0]++;
@@ -80,7 +79,7 @@ int main(void) {
     with_signal_stack();
     with_plt();
     with_vdso();
-    with_alloca(100000);
+    with_variable_frame(100000);
     with_realigned_stack(100);
     with_call_at_end();
 }

@@ -17,24 +17,27 @@ pub trait Run {
 
 impl Run for Command {
     fn run(&mut self) -> Result<()> {
-        let status = self.status().with_context(|| format!("cannot run {self:?}"))?;
-        ensure!(status.success(), "{self:?} failed: {status}");
+        let status = self.status().with_context(|| format!("cannot run {}", words(self)))?;
+        ensure!(status.success(), "{} failed: {status}", words(self));
         Ok(())
     }
 
     fn text(&mut self) -> Result<String> {
-        let output = self.output().with_context(|| format!("cannot run {self:?}"))?;
-        ensure!(
-            output.status.success(),
-            "{self:?} failed: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let output = self.output().with_context(|| format!("cannot run {}", words(self)))?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{} failed: {said}", words(self));
         Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     }
 
     fn works(&mut self) -> bool {
         self.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|it| it.success())
     }
+}
+
+fn words(command: &Command) -> String {
+    let words: Vec<&OsStr> =
+        [command.get_program()].into_iter().chain(command.get_args()).collect();
+    format!("`{}`", words.join(OsStr::new(" ")).display())
 }
 
 pub fn workspace() -> &'static Path {

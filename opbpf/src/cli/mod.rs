@@ -4,4 +4,18 @@ pub mod record;
 pub mod report;
 mod values;
 
+use std::io::Write;
+
+use opbpf::text::printable;
+
 const DEFAULT_PROFILE: &str = "opbpf.data";
+
+pub fn print_error(error: &anyhow::Error) {
+    let mut stderr = std::io::stderr();
+    writeln!(stderr, "opbpf: {}", printable(&error.to_string())).ok();
+    for cause in error.chain().skip(1) {
+        for line in cause.to_string().lines() {
+            writeln!(stderr, "  {}", printable(line)).ok();
+        }
+    }
+}

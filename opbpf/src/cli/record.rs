@@ -157,14 +157,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Progress::Finishing => line.set_message("reading source lines; Ctrl-C skips them"),
     });
     line.finish_and_clear();
-    let written = written?;
-    conclude(&written, &path, is_quiet, &mut io::stderr().lock()).ok();
+    match &written {
+        Ok(written) => drop(conclude(written, &path, is_quiet, &mut io::stderr().lock())),
+        Err(error) => super::print_error(error),
+    }
 
     if let Some(pid) = session.running_command().filter(|_| session.interrupting_signal().is_none())
     {
-        say(&format!(
-            "the profile is complete; waiting for the command, pid {pid}. Ctrl-C ends it"
-        ));
+        say(&format!("the recording is over; waiting for the command, pid {pid}. Ctrl-C ends it"));
     }
     let status = match (session.wait_for_command()?, session.running_command()) {
         (Some(status), _) => status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)),
@@ -174,7 +174,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         }
         (None, None) => 0,
     };
-    Ok(ExitCode::from(status as u8))
+    Ok(if written.is_ok() { ExitCode::from(status as u8) } else { ExitCode::FAILURE })
 }
 
 fn conclude(written: &Written, path: &Path, is_quiet: bool, output: &mut dyn Write) -> Result<()> {

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use tempfile::TempPath;
 
@@ -24,23 +24,18 @@ impl Output {
     }
 
     fn try_create(path: &Path) -> Result<(Self, File)> {
-        // A link is replaced and never followed, since root may be writing in another's folder.
+        let names_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        ensure!(!names_folder, "it is a folder");
         match fs::symlink_metadata(path) {
-            _ if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-                bail!("it is a folder")
-            }
-            Ok(existing) if !existing.is_file() && !existing.is_symlink() => {
+            // Root may be writing in another user's folder, so a link could lead anywhere.
+            Ok(existing) if existing.is_symlink() => bail!("it is a symbolic link"),
+            Ok(existing) if !existing.is_file() => {
                 // A pipe without a reader is an error, and no reason to wait.
                 let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
                 let file = OpenOptions::new().write(true).custom_flags(flags).open(path)?;
+                ensure!(!file.metadata()?.is_file(), "it changed as it was opened");
                 fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
                 return Ok((Self { path: path.into(), temporary: None }, file));
-            }
-            Ok(_)
-                if path.starts_with("/dev") && !path.is_file()
-                    || path.starts_with("/dev/stdout") =>
-            {
-                bail!("it is a link to a device")
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             _ => {}

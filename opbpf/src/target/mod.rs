@@ -35,7 +35,7 @@ pub enum Target {
 
 /// A [`Target`] that was found to exist.
 pub(crate) enum Found {
-    Command(Launcher),
+    Command(Box<Launcher>),
     Processes(Vec<Watch>),
     Cgroup(File, PathBuf),
     Everything,
@@ -44,7 +44,9 @@ pub(crate) enum Found {
 impl Target {
     pub(crate) fn find(&self) -> Result<Found> {
         Ok(match self {
-            Self::Command { words, user } => Found::Command(Launcher::new(words, user.as_deref())?),
+            Self::Command { words, user } => {
+                Found::Command(Launcher::new(words, user.as_deref())?.into())
+            }
             Self::Processes(pids) => {
                 Found::Processes(pids.iter().map(watch).collect::<Result<_>>()?)
             }

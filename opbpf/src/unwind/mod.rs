@@ -6,6 +6,8 @@ mod publisher;
 mod rows;
 mod spill;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod x86_64;
 
 pub use self::publisher::Publisher;

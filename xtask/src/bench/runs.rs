@@ -110,7 +110,7 @@ impl Bench {
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env("HOME", self.folder.path());
-        command.stdout(Stdio::null()).stderr(Stdio::null());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
 
@@ -143,15 +143,8 @@ impl Bench {
 
     fn perf(&self, call_graph: &str) -> Result<Profiled> {
         let mut recorder = self.command("perf");
-        recorder.args([
-            "record",
-            "-e",
-            "cpu-clock",
-            "-F",
-            &FREQUENCY_HZ.to_string(),
-            call_graph,
-            "--",
-        ]);
+        recorder.args(["record", "--output=perf.data", "--event=cpu-clock", call_graph]);
+        recorder.args(["-F", &FREQUENCY_HZ.to_string(), "--"]);
         let recorder = usage::wait(recorder.args(&self.python).stdout(Stdio::piped()).spawn()?)?;
         // Looking up inlined functions would take perf far longer still.
         let report = usage::wait(self.command("perf").args(["script", "--no-inline"]).spawn()?)?;
