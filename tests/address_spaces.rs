@@ -1,5 +1,7 @@
 //! An address is named by what was there when the sample was taken, or it is unknown.
 
+use nix::sys::signal::Signal;
+
 use crate::support::{Scene, assert_share, due};
 
 fn with_two_libraries() -> Scene {
@@ -35,9 +37,9 @@ fn code_that_is_replaced_without_warning_is_right_or_cut() {
     let stacks = scene.stacks("");
     for (caller, function) in [("run_first", "in_one_burn"), ("run_second", "in_two_burn")] {
         let right = stacks.whole_with(&format!("main;{caller};library_burn;{function}"));
-        let cut = stacks.count(|it| it.frames[..] == ["[cut: code replaced]", function]);
+        let cut = stacks.count(|it| it.has(&format!("[cut: code replaced];{function}")));
         assert!(right > 200, "{stacks:#?}");
-        assert_eq!(right + cut, stacks.count(|it| it.leaf() == function), "{stacks:#?}");
+        assert_eq!(right + cut, stacks.count(|it| it.has(function)), "{stacks:#?}");
     }
 }
 
@@ -90,4 +92,28 @@ fn a_target_in_its_own_namespaces_has_its_own_files() {
     scene.stacks("").assert_always("in_container", "main;in_container", 250);
     let report = scene.json("--by process --name program");
     assert!(report["rows"][0]["pid"].as_u64().unwrap() > run.told("pid"));
+}
+
+#[test]
+fn a_binary_that_is_overwritten_before_a_late_recorder_sees_it_gets_no_wrong_name() {
+    let scene = Scene::new();
+    scene.compile("one", "worker.c -DNAME=in_one").compile("two", "worker.c -DNAME=never_ran");
+    let script = "echo ready 1; read; cp -p one program; ./program 100; cp -p two program; echo done 1; read; true";
+    let mut recorder =
+        scene.start(&format!("opbpf record -- bash -c '{script}'")).with_number("ready");
+    recorder.signal(Signal::SIGSTOP);
+    recorder.take_turn("done");
+    recorder.signal(Signal::SIGCONT);
+    recorder.finish().succeeded();
+    assert!(scene.totals().cut("file not readable") > 50);
+    assert_eq!(scene.stacks("").count(|it| it.has("never_ran")), 0);
+}
+
+#[test]
+fn a_time_namespace_changes_nothing() {
+    let scene = Scene::new();
+    scene
+        .compile("worker", "worker.c")
+        .run("unshare --time --monotonic=1000 --fork opbpf record -- ./worker 200");
+    scene.stacks("").assert_always("work", "main;work", 150);
 }

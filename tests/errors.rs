@@ -112,6 +112,36 @@ fn with_an_unwritable_output() {
 }
 
 #[test]
+fn with_a_folder_in_the_way_of_the_old_profile() {
+    let line =
+        "mkdir opbpf.data.old; opbpf record -- touch ran; status=$?; rmdir *.old; exit $status";
+    assert_refused(line, 1, &["opbpf.data.old is a folder"]);
+}
+
+#[test]
+fn one_interrupt_ends_a_recording_whose_file_takes_no_more() {
+    let scene = Scene::new();
+    let mut worker =
+        scene.compile("many_stacks", "many_stacks.c").start("read; ./many_stacks 4000; read");
+    let _reader =
+        scene.start("mkfifo pipe; exec 3<>pipe; echo ready 1; sleep 300").with_number("ready");
+    let recorder = scene.attach(&format!("-F 9999 --slice 10ms -o pipe --pid {}", worker.pid()));
+    worker.take_turn("cpu_ns");
+    recorder.signal(nix::sys::signal::Signal::SIGINT);
+    let run = recorder.finish();
+    assert!(!run.status.success() && run.stderr.contains("does not return"), "{}", run.stderr);
+}
+
+#[test]
+fn running_out_of_descriptors_is_said() {
+    let scene = Scene::new();
+    scene.compile("worker", "worker.c").run("for n in $(seq 80); do cp worker copy$n; done");
+    let run =
+        scene.run("ulimit -n 50; opbpf record -- sh -c 'for copy in copy*; do ./$copy 3; done'");
+    assert!(run.stderr.contains("ran out of file descriptors"), "{}", run.stderr);
+}
+
+#[test]
 fn with_a_file_that_is_no_profile() {
     assert_refused("opbpf report", 1, &["opbpf.data", "not an opbpf profile"]);
     assert_refused("opbpf report missing", 1, &["cannot open missing", "opbpf record"]);

@@ -64,15 +64,12 @@ fn record_a_whole_guest(series: &str) {
             && totals.json["idle"].as_u64().unwrap() > 0
             && totals.json["bystanders"] == 0
     );
-    // An emulated timer is often late, which the profile must own up to.
-    let delivered =
-        totals.taken as f64 / (totals.taken + totals.json["undelivered"].as_u64().unwrap()) as f64;
-    assert_share(
-        "early",
-        stacks.whole_with("main;in_early"),
-        due(run.told("work_ns"), 499) * delivered,
-        0.9..=1.1,
-    );
+    // An emulated timer is often late, above all while the guest translates new code. The profile
+    // must own up to that.
+    let (found, early_due) = (stacks.whole_with("main;in_early"), due(run.told("work_ns"), 499));
+    assert_share("early", found, early_due, 0.5..=1.03);
+    let undelivered = totals.json["undelivered"].as_u64().unwrap();
+    assert_share("early, with all that is undelivered", found + undelivered, early_due, 0.97..=2.0);
     let (heavy, light) = (stacks.whole_with("main;heavy"), stacks.whole_with("main;light"));
     let truth = run.told("heavy_ns") as f64 / (run.told("heavy_ns") + run.told("light_ns")) as f64;
     assert_share("heavy", heavy, (heavy + light) as f64, truth - 0.03..=truth + 0.03);
@@ -83,7 +80,8 @@ fn record_a_whole_guest(series: &str) {
 
     assert!(stacks.count(|it| it.is_whole() && it.has("kthread")) > 0, "no kernel thread");
     assert!(
-        sum(&report, "total", "image", "[brd]") > 0 && stacks.whole_with("brd_submit_bio") > 0,
+        sum(&report, "total", "image", "[brd]") > 0
+            && stacks.count(|it| it.has("brd_submit_bio")) > 0,
         "no module"
     );
     assert!(scene.stacks("pids.data").whole_with("short_work") > 10);

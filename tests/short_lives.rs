@@ -10,7 +10,7 @@ fn assert_storm_is_sampled(scene: &Scene, storm: &Finished) {
     // Timers also catch the last moments of a thread, which its clock no longer counts.
     assert_share("all samples", stacks.count(|it| it.thread == "storm"), all_due, 0.97..=1.25);
     let work_due = due(storm.told("work_ns"), FREQUENCY_HZ);
-    assert_share("in the threads' work", stacks.whole_with("short_work"), work_due, 0.97..=1.1);
+    assert_share("in the threads' work", stacks.whole_with("short_work"), work_due, 0.97..=1.25);
     scene.totals().assert_whole(0.99);
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -49,12 +50,19 @@ impl fmt::Display for Pid {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
+/// A time namespace shifts the recorder's clock, but not the one that BPF and perf read.
+static NAMESPACE_OFFSET_NS: LazyLock<i64> = LazyLock::new(|| {
+    let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+    let mut monotonic = offsets.split_whitespace().skip(1).map(|it| it.parse().unwrap_or(0));
+    monotonic.next().unwrap_or(0) * 1_000_000_000 + monotonic.next().unwrap_or(0)
+});
+
 impl Time {
     pub const NEVER: Self = Self(u64::MAX);
 
     pub fn now() -> Self {
         let now = clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock");
-        Self::default().plus(now.into())
+        Self(Self::default().plus(now.into()).0.wrapping_sub(*NAMESPACE_OFFSET_NS as u64))
     }
 
     pub fn plus(self, duration: Duration) -> Self {

@@ -84,6 +84,13 @@ impl Running {
         }
     }
 
+    /// Itself, once it has told `name`.
+    #[track_caller]
+    pub fn with_number(mut self, name: &str) -> Self {
+        self.await_number(name);
+        self
+    }
+
     /// Lets a waiting workload take one turn, and returns what it tells under `name`.
     #[track_caller]
     pub fn take_turn(&mut self, name: &str) -> u64 {

@@ -12,6 +12,8 @@ FRAME static void *short_work(void *used) {
 FRAME static void storm(long ns) {
     long start = process_ns(), threads = 0, used[2] = {0, 0};
     for (; process_ns() - start < ns; threads += 2) {
+        // A fixed rhythm falls into step with the sampling timer, whose interrupts nudge it.
+        burn(rand() % 200000);
         pthread_t pair[2];
         for (int which = 0; which < 2; which++)
             if (pthread_create(&pair[which], NULL, short_work, &used[which])) exit(1);

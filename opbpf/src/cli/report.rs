@@ -81,6 +81,17 @@ pub fn run(arguments: Arguments) -> Result<()> {
         to,
         ..
     } = arguments;
+    if let Some(path) = output.as_ref().filter(|_| arguments.format.is_none()) {
+        let extension = path.extension().unwrap_or_default();
+        let is_misleading = ["svg", "html", "pprof", "pb", "gz"]
+            .iter()
+            .any(|it| extension.eq_ignore_ascii_case(it));
+        ensure!(
+            !is_misleading,
+            "there is no format for {}. Choose one with --format",
+            path.display()
+        );
+    }
     let wants_tree = arguments.callers || arguments.callees;
     let format = (arguments.format.or_else(|| Format::of_path(output.as_ref()?)))
         .unwrap_or(if wants_tree { Format::Tree } else { Format::Table });

@@ -27,6 +27,7 @@ pub struct Images {
     vdso: Arc<Image>,
     own_root: Arc<Root>,
     serials: u64,
+    pub has_run_out_of_descriptors: bool,
 }
 
 impl Images {
@@ -34,7 +35,13 @@ impl Images {
         let own_root = Arc::new(Root::of(Pid::own()).context("cannot open /proc/self/root")?);
         let file = copy_vdso().map(|contents| Arc::new(ImageFile::new(contents, own_root.clone())));
         let vdso = Arc::new(Image { serial: 0, path: VDSO.into(), file });
-        Ok(Self { open: HashMap::default(), vdso, own_root, serials: 0 })
+        Ok(Self {
+            open: HashMap::default(),
+            vdso,
+            own_root,
+            serials: 0,
+            has_run_out_of_descriptors: false,
+        })
     }
 
     pub fn own_root(&self) -> &Arc<Root> {
@@ -64,6 +71,12 @@ impl Images {
         }
         self.refresh_root(mapped.thread, root);
         let contents = self.open_file(mapped, root).filter(is_as_mapped);
+        if contents.is_none() {
+            // Opening a file safely takes two descriptors.
+            let spare = [File::open("/"), File::open("/")].map(Result::err);
+            self.has_run_out_of_descriptors |=
+                spare.iter().flatten().any(|it| it.raw_os_error() == Some(libc::EMFILE));
+        }
         self.serials += 1;
         let image = Arc::new(Image {
             serial: self.serials,
@@ -110,14 +123,15 @@ impl Images {
     }
 }
 
-/// The modification time alone may lie in the future, and the change time alone rises with `unlink`.
+/// Only the change time cannot be set, as `cp -p` sets the other. It also rises with `unlink`.
 fn was_written_since(metadata: &Metadata, since: Option<Time>) -> bool {
     let Some(since) = since else { return false };
     let then = SystemTime::now() - Time::now().since(since);
     let then = then.duration_since(UNIX_EPOCH).unwrap_or_default();
     let then = (then.as_secs() as i64, i64::from(then.subsec_nanos()));
-    (metadata.mtime(), metadata.mtime_nsec()) > then
-        && (metadata.ctime(), metadata.ctime_nsec()) > then
+    let was_only_deleted =
+        metadata.nlink() == 0 && (metadata.mtime(), metadata.mtime_nsec()) <= then;
+    (metadata.ctime(), metadata.ctime_nsec()) > then && !was_only_deleted
 }
 
 /// The path without the kernel's mark of a deleted file, unless that is really part of its name.

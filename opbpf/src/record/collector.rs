@@ -23,6 +23,11 @@ use crate::unwind::{self, Full, Publisher, Tables};
 /// How long a message of a finished slice may stay hidden behind one that is still being written.
 const RING_PATIENCE: Duration = Duration::from_millis(100);
 
+const LOST_MAPPINGS: &str = "the recorder fell behind the kernel's reports of new processes and \
+                             mappings. Code that came and went meanwhile is [unknown]";
+const NO_DESCRIPTORS: &str = "the recorder ran out of file descriptors, so some files have no names \
+                              or tables. Raise the hard limit of open files: ulimit -Hn";
+
 /// One slice, ready to be named and written.
 pub struct Slice {
     pub start: Time,
@@ -30,8 +35,16 @@ pub struct Slice {
     pub accounts: Vec<Account>,
     pub resolved: Resolved,
     pub kernel_code: Vec<KernelCode>,
-    /// Whether reports of mappings were lost in it.
-    pub lost_mappings: bool,
+    /// Warnings for the user.
+    pub notes: Vec<String>,
+}
+
+impl Slice {
+    /// A measure of its memory.
+    pub fn size(&self) -> usize {
+        let frames: usize = self.resolved.chains.iter().map(|chain| chain.callers.len()).sum();
+        frames + self.resolved.tallies.len() + self.accounts.len() * 8
+    }
 }
 
 /// One CPU's counters for a slice.
@@ -65,7 +78,7 @@ struct State {
     /// Keeps a target from choosing stacks whose ids collide.
     chain_seed: u64,
     kernel_code: Vec<KernelCode>,
-    lost_mappings: bool,
+    notes: Vec<String>,
 }
 
 impl Collector {
@@ -81,7 +94,7 @@ impl Collector {
             finished: HashMap::default(),
             chain_seed: fastrand::u64(..),
             kernel_code: Vec::new(),
-            lost_mappings: false,
+            notes: Vec::new(),
         };
         let (events, ring) = (sampler.events, sampler.ring);
         Self { events, ring, state, slice_start: start, _programs: sampler.programs }
@@ -101,6 +114,11 @@ impl Collector {
     /// The images that samples have reached since the last call.
     pub fn take_newly_used(&mut self) -> Vec<Arc<Image>> {
         self.state.tables.take_newly_used()
+    }
+
+    /// Whether the slice should end early, so that the chains of its epoch can be forgotten.
+    pub fn is_slice_large(&self) -> bool {
+        self.state.chains.is_over_budget()
     }
 
     pub fn end_slice(&mut self) -> Result<Slice> {
@@ -138,6 +156,9 @@ impl Collector {
         if epoch != turn.epoch() {
             state.chains.keep_only(epoch);
         }
+        if state.history.has_run_out_of_descriptors() {
+            state.notes.push(NO_DESCRIPTORS.into());
+        }
         state.history.forget_before(end);
         state.publisher.forget_before(end, &state.history);
         state.tables.forget_closed_images();
@@ -147,7 +168,7 @@ impl Collector {
             accounts,
             resolved,
             kernel_code: std::mem::take(&mut state.kernel_code),
-            lost_mappings: std::mem::take(&mut state.lost_mappings),
+            notes: std::mem::take(&mut state.notes),
         })
     }
 }
@@ -165,7 +186,7 @@ impl State {
         if let Some(since) = batch.lost_since {
             self.history.recover(since);
             self.publisher.withdraw_all();
-            self.lost_mappings = true;
+            self.notes.push(LOST_MAPPINGS.into());
         }
         self.horizon = batch.horizon;
     }

@@ -58,7 +58,7 @@ impl Done {
                         unplaced.function
                     }
                     (_, b"") => builder.function(Name::placeholder("[inlined]")),
-                    (_, symbol) => builder.function(Name::of_symbol(symbol)),
+                    (_, symbol) => builder.function(Name::of_exact_symbol(symbol)),
                 },
                 source_file: builder.source_file(source.file),
                 line: source.line,

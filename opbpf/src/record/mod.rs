@@ -1,5 +1,5 @@
 //! Runs a recording on three threads. The first keeps up with the kernel and never waits for a
-//! symbol or a disk, the second names and writes each slice, and the third reads DWARF.
+//! symbol or a write, the second names and writes each slice, and the third reads DWARF.
 
 mod builder;
 mod collector;

@@ -1,5 +1,5 @@
-//! The file that a recording goes to. It is made under a temporary name and takes its own only once
-//! the recording has started, so a run that fails to start destroys nothing.
+//! The file that a recording goes to. Until the recording has started, all can be put back as it
+//! was, so a run that fails to start destroys nothing.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -12,8 +12,13 @@ use tempfile::TempPath;
 
 pub struct Output {
     path: PathBuf,
-    /// `None` for a device or a pipe, which is written in place.
-    temporary: Option<TempPath>,
+    /// What dropping this restores. `None` for a device or a pipe, which is written in place.
+    previous: Option<Previous>,
+}
+
+enum Previous {
+    Nothing,
+    Aside(PathBuf),
 }
 
 impl Output {
@@ -25,6 +30,7 @@ impl Output {
 
     fn try_create(path: &Path) -> Result<(Self, File)> {
         let names_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        ensure!(path != Path::new("-"), "standard output is the command's");
         ensure!(!names_folder, "it is a folder");
         match fs::symlink_metadata(path) {
             // Root may be writing in another user's folder, so a link could lead anywhere.
@@ -35,7 +41,7 @@ impl Output {
                 let file = OpenOptions::new().write(true).custom_flags(flags).open(path)?;
                 ensure!(!file.metadata()?.is_file(), "it changed as it was opened");
                 fcntl(&file, FcntlArg::F_SETFL(OFlag::empty()))?;
-                return Ok((Self { path: path.into(), temporary: None }, file));
+                return Ok((Self { path: path.into(), previous: None }, file));
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             _ => {}
@@ -51,21 +57,42 @@ impl Output {
             // Some file systems have no owners to change, which is no reason not to record.
             fchown(&file, sudo_id("SUDO_UID"), sudo_id("SUDO_GID")).ok();
         }
-        Ok((Self { path: path.into(), temporary: Some(temporary) }, file))
+        Ok((Self::take_name(path, temporary)?, file))
     }
 
-    /// Gives the file its name. What had that name gets `.old` added to it.
-    pub fn install(self) -> Result<()> {
-        let Some(temporary) = self.temporary else { return Ok(()) };
-        let old = self.path.with_added_extension("old");
-        match fs::rename(&self.path, &old) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(error).with_context(|| {
-                    format!("cannot rename {} to {}", self.path.display(), old.display())
-                })
-            }
-            _ => (temporary.persist(&self.path))
-                .with_context(|| format!("cannot write the profile to {}", self.path.display())),
+    /// Gives the file its name, and sets aside what had that name.
+    fn take_name(path: &Path, made: TempPath) -> Result<Self> {
+        ensure!(!old_name(path).is_dir(), "{} is a folder", old_name(path).display());
+        let aside = made.with_added_extension("old");
+        let previous = match fs::rename(path, &aside) {
+            Ok(()) => Previous::Aside(aside),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Previous::Nothing,
+            Err(error) => return Err(error.into()),
+        };
+        let output = Self { path: path.into(), previous: Some(previous) };
+        made.persist(path)?;
+        Ok(output)
+    }
+
+    /// The recording has started, so the previous file gets `.old` added to its name. If it cannot,
+    /// it keeps the hidden name that it has.
+    pub fn keep(mut self) {
+        if let Some(Previous::Aside(aside)) = self.previous.take() {
+            fs::rename(aside, old_name(&self.path)).ok();
         }
     }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        match &self.previous {
+            Some(Previous::Aside(aside)) => drop(fs::rename(aside, &self.path)),
+            Some(Previous::Nothing) => drop(fs::remove_file(&self.path)),
+            None => {}
+        }
+    }
+}
+
+fn old_name(path: &Path) -> PathBuf {
+    path.with_added_extension("old")
 }

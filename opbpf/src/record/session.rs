@@ -22,7 +22,7 @@ use crate::units::{Pid, Time};
 
 /// The longest that news of a mapping waits when nothing wakes the recorder.
 const VISIT_INTERVAL: Duration = Duration::from_millis(25);
-/// How long an interrupted command may take to exit before it is left running.
+/// How long an interrupted recorder waits for its command to exit, or for a write to return.
 const GRACE: Duration = Duration::from_secs(3);
 
 /// A recording that has started. It takes over SIGINT, SIGTERM and SIGHUP, which end it, and
@@ -33,7 +33,6 @@ pub struct Session {
     /// Until the recording ends.
     collector: Option<Collector>,
     writer: writer::Handle,
-    output: Option<Output>,
     start: Time,
     is_sampling: bool,
     /// The processes whose end is the recording's, if there are any.
@@ -91,13 +90,13 @@ impl Session {
             Found::Processes(watches) => (None, Some(watches)),
             Found::Cgroup(..) | Found::Everything => (None, None),
         };
-        let (collector, output) = (Some(collector), Some(output));
+        output.keep();
+        let collector = Some(collector);
         Ok(Self {
             options,
             signals,
             collector,
             writer,
-            output,
             start,
             is_sampling,
             watches,
@@ -109,7 +108,6 @@ impl Session {
     /// Records until the targets exit, the duration is over or a signal comes, and ends the file.
     pub fn record(&mut self, mut tell: impl FnMut(Progress)) -> Result<Written> {
         let mut collector = self.collector.take().context("the recording has ended")?;
-        self.output.take().map(Output::install).transpose()?;
         // While it waits for a CPU, new processes spill and the ring fills. The priority is this
         // thread's alone, and without the right to raise it the recording still works.
         // SAFETY: the call takes no pointers.
@@ -165,10 +163,11 @@ impl Session {
             let due = [slice_end, end, if now < begin { begin } else { Time::NEVER }];
             let patience = due.iter().map(|due| due.since(now)).fold(VISIT_INTERVAL, Duration::min);
             let watched = self.watches.iter().flatten().map(Watch::as_fd);
-            let is_own_ready = wait(
-                [self.signals.as_fd()].into_iter().chain(watched).chain(collector.descriptors()),
-                patience,
-            );
+            // While the disk stalls, the kernel's tables count what they cannot hold.
+            let is_stalled = self.writer.is_behind();
+            let kernel = collector.descriptors().filter(|_| !is_stalled);
+            let is_own_ready =
+                wait([self.signals.as_fd()].into_iter().chain(watched).chain(kernel), patience);
             let mut news = None;
             if is_own_ready[..1 + self.watches.as_ref().map_or(0, Vec::len)].contains(&true) {
                 match self.signals.next() {
@@ -191,10 +190,14 @@ impl Session {
             }
             news.into_iter().for_each(&mut *tell);
 
+            if is_stalled && !is_over {
+                slice_end = now.plus(VISIT_INTERVAL);
+                continue;
+            }
             collector.visit();
             let images = collector.take_newly_used();
             let mut is_writing = images.is_empty() || self.writer.send(Work::Prepare(images));
-            if is_over || now >= slice_end {
+            if is_over || now >= slice_end || collector.is_slice_large() {
                 let slice = collector.end_slice()?;
                 samples += slice.accounts.iter().map(|account| account.counters.taken).sum::<u64>();
                 while slice_end <= slice.end {
@@ -209,19 +212,19 @@ impl Session {
         }
     }
 
-    /// A signal during this wait gives up the source lines, and another one the rest.
+    /// A signal during this wait gives up the source lines. After any signal, a file that takes no
+    /// more is given up too.
     fn wait_for_writer(&mut self) -> std::io::Result<Written> {
-        let mut is_hurried = false;
         loop {
             if let Some(result) = self.writer.finish_within(Duration::from_millis(50)) {
                 return result;
             }
             if let Some(interruption) = self.signals.next_interruption() {
                 self.interruption.get_or_insert(interruption);
-                if std::mem::replace(&mut is_hurried, true) {
-                    return Err(std::io::ErrorKind::Interrupted.into());
-                }
                 self.writer.hurry();
+            }
+            if self.interruption.is_some() && self.writer.blocked_for() > GRACE {
+                return Err(std::io::Error::other("a write to it does not return"));
             }
         }
     }

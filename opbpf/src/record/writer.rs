@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -17,19 +17,24 @@ use crate::profile::{Totals, file};
 use crate::symbols::DebugFiles;
 use crate::units::Time;
 
-/// Slices that may wait for a stalled disk. Past that the recorder waits too, and the kernel's
-/// tables count what they cannot hold.
-const MAX_WAITING: usize = 64;
+/// How much may wait for the thread, in frames and tallies. Each takes some tens of bytes.
+const MAX_BACKLOG: usize = 1 << 20;
 
 const HIDDEN_KERNEL: &str = "the kernel hides its addresses, so its frames have no names. Record \
                              with CAP_SYSLOG, and with kernel.kptr_restrict below 2";
-const LOST_MAPPINGS: &str = "the recorder fell behind the kernel's reports of new processes and \
-                             mappings. Code that came and went meanwhile is [unknown]";
 
 pub enum Work {
     /// Samples have reached these images.
     Prepare(Vec<Arc<Image>>),
     Slice(Slice),
+}
+
+/// What the thread shows of itself.
+#[derive(Default)]
+struct Status {
+    backlog: AtomicUsize,
+    /// When the write under way began, or 0.
+    writing_since_ns: AtomicU64,
 }
 
 /// A finished profile.
@@ -43,13 +48,15 @@ pub struct Written {
 
 /// The other end of the thread.
 pub struct Handle {
-    work: Option<mpsc::SyncSender<Work>>,
+    work: Option<mpsc::Sender<Work>>,
+    status: Arc<Status>,
     result: mpsc::Receiver<io::Result<Written>>,
     give_up_lines: Arc<AtomicBool>,
 }
 
 struct Writer {
     file: file::Writer<File>,
+    status: Arc<Status>,
     builder: Builder,
     frames: Frames,
     notes: BTreeSet<String>,
@@ -64,7 +71,9 @@ impl Handle {
         debug_files: DebugFiles,
         read_lines: bool,
     ) -> io::Result<Self> {
+        let status = Arc::new(Status::default());
         let mut writer = Writer {
+            status: status.clone(),
             file: file::Writer::new(output)?,
             builder: Builder::default(),
             frames: Frames::new(debug_files, Time(recording.start_monotonic_ns)),
@@ -79,18 +88,35 @@ impl Handle {
         };
         writer.builder.record.recording = Some(recording);
         writer.flush()?;
-        let (work, waiting) = mpsc::sync_channel(MAX_WAITING);
+        let (work, waiting) = mpsc::channel();
         let (finished, result) = mpsc::channel();
         let give_up_lines = Arc::new(AtomicBool::new(false));
         let (jobs, done) = lines::start(give_up_lines.clone());
         let jobs = read_lines.then_some(jobs);
         std::thread::spawn(move || finished.send(writer.run(waiting, jobs, done)).ok());
-        Ok(Self { work: Some(work), result, give_up_lines })
+        Ok(Self { work: Some(work), status, result, give_up_lines })
     }
 
     /// Returns false if the thread has failed; [`Self::finish_within`] then says why.
     pub fn send(&self, work: Work) -> bool {
+        if let Work::Slice(slice) = &work {
+            self.status.backlog.fetch_add(slice.size(), Ordering::Relaxed);
+        }
         self.work.as_ref().is_some_and(|sender| sender.send(work).is_ok())
+    }
+
+    /// Whether it has so much to do that it should be sent no more.
+    pub fn is_behind(&self) -> bool {
+        // A thread that has failed has dropped its status.
+        self.status.backlog.load(Ordering::Relaxed) > MAX_BACKLOG
+            && Arc::strong_count(&self.status) > 1
+    }
+
+    pub fn blocked_for(&self) -> Duration {
+        match self.status.writing_since_ns.load(Ordering::Relaxed) {
+            0 => Duration::ZERO,
+            since => Time::now().since(Time(since)),
+        }
     }
 
     /// Ends the file without the source lines that are not read yet.
@@ -125,8 +151,10 @@ impl Writer {
                 Work::Prepare(images) => images.iter().for_each(|image| self.frames.prepare(image)),
                 Work::Slice(slice) => {
                     done.try_iter().for_each(|done| self.add_lines(done));
+                    let size = slice.size();
                     self.add_slice(slice);
                     self.flush()?;
+                    self.status.backlog.fetch_sub(size, Ordering::Relaxed);
                     submit(self.frames.retire(false));
                 }
             }
@@ -149,9 +177,7 @@ impl Writer {
         if self.frames.are_kernel_symbols_hidden() {
             self.note(HIDDEN_KERNEL.into());
         }
-        if slice.lost_mappings {
-            self.note(LOST_MAPPINGS.into());
-        }
+        slice.notes.into_iter().for_each(|note| self.note(note));
     }
 
     fn add_lines(&mut self, done: Done) {
@@ -168,7 +194,9 @@ impl Writer {
 
     fn flush(&mut self) -> io::Result<()> {
         let record = self.builder.take_record();
+        self.status.writing_since_ns.store(Time::now().0, Ordering::Relaxed);
         self.file.append(&record)?;
+        self.status.writing_since_ns.store(0, Ordering::Relaxed);
         record
             .slice
             .iter()

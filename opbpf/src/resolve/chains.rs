@@ -5,8 +5,8 @@ use foldhash::HashMap;
 use opbpf_common::hash::mix;
 use opbpf_common::unwind::End;
 
-/// About 16 MB.
-const MAX_WORDS: usize = 2 << 20;
+/// 8 MB, and four times that while they are resolved.
+const MAX_WORDS: usize = 1 << 20;
 /// What a chain costs besides its frames.
 const OVERHEAD_WORDS: usize = 8;
 

@@ -54,10 +54,17 @@ pub struct KernelCode {
 }
 
 pub struct Sideband {
-    /// With the time at which each was last found empty.
-    rings: Vec<(perf_event::Sampler, Time)>,
+    rings: Vec<CpuRing>,
     /// Read already, but later than the last horizon.
     early: Vec<(Time, Change)>,
+}
+
+struct CpuRing {
+    ring: perf_event::Sampler,
+    /// When it was last read to its end.
+    emptied: Time,
+    /// Whether the last record read had filled it.
+    was_full: bool,
 }
 
 pub struct Batch {
@@ -82,7 +89,7 @@ impl Sideband {
         let mut rings = Vec::new();
         for cpu in cpus {
             let ring = open(*cpu).with_context(|| format!("cannot watch mappings on CPU {cpu}"))?;
-            rings.push((ring, Time::now()));
+            rings.push(CpuRing { ring, emptied: Time::now(), was_full: false });
         }
         Ok(Self { rings, early: Vec::new() })
     }
@@ -91,7 +98,7 @@ impl Sideband {
     /// the recorder for each one.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         // SAFETY: each ring owns its descriptor, and is borrowed for as long.
-        self.rings.iter().map(|(ring, _)| unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) })
+        self.rings.iter().map(|it| unsafe { BorrowedFd::borrow_raw(it.ring.as_raw_fd()) })
     }
 
     /// Takes the changes up to now. Later ones wait: the change that one of them depends on may
@@ -99,36 +106,40 @@ impl Sideband {
     pub fn read(&mut self) -> Batch {
         let horizon = Time::now();
         let mut changes = std::mem::take(&mut self.early);
-        let mut lost_since: Option<Time> = None;
-        for (ring, emptied) in &mut self.rings {
-            let (mut bytes, mut last) = (0, std::mem::replace(emptied, horizon));
-            let mut complete_until = None;
-            while let Some(record) = ring.next_record() {
-                let data = record.to_contiguous();
-                // With `sample_id_all` and only the time sampled, that is a record's last word.
-                let time = Time(data.last_chunk().map_or(0, |word| u64::from_ne_bytes(*word)));
-                bytes += record.len() + 8;
-                // The kernel reports a loss only with the next record that fits, which may never
-                // come, so a ring that was as good as full counts as one too.
-                if bytes > RING_BYTES - LONGEST_RECORD_BYTES {
-                    complete_until.get_or_insert(last);
-                }
-                match record.parse_record() {
-                    Ok(Record::Lost(_)) | Err(_) => drop(complete_until.get_or_insert(last)),
-                    Ok(parsed) => {
-                        changes.extend(change(parsed, record.misc()).map(|it| (time, it)))
-                    }
-                }
-                last = time;
-                if time > horizon && bytes > RING_BYTES {
-                    break;
-                }
-            }
-            lost_since = lost_since.into_iter().chain(complete_until).min();
-        }
+        let lost_since =
+            self.rings.iter_mut().filter_map(|it| it.read(horizon, &mut changes)).min();
         changes.sort_by_key(|(time, _)| *time);
         self.early = changes.split_off(changes.partition_point(|(time, _)| *time <= horizon));
         Batch { changes, horizon, lost_since }
+    }
+}
+
+impl CpuRing {
+    /// Returns the time from which records may be missing, if any may.
+    fn read(&mut self, now: Time, changes: &mut Vec<(Time, Change)>) -> Option<Time> {
+        let (mut bytes, mut last) = (0, std::mem::replace(&mut self.emptied, now));
+        let mut lost_since = None;
+        while let Some(record) = self.ring.next_record() {
+            // With `sample_id_all` and only the time sampled, that is a record's last word.
+            let time =
+                Time(record.to_contiguous().last_chunk().map_or(0, |it| u64::from_ne_bytes(*it)));
+            bytes += record.len() + 8;
+            // The kernel reports a loss only with the next record that fits, which may come much
+            // later or never. So a ring that was as good as full counts as one, in its stead.
+            let is_full = bytes > RING_BYTES - LONGEST_RECORD_BYTES;
+            let was_full = std::mem::replace(&mut self.was_full, is_full);
+            match record.parse_record() {
+                Ok(Record::Lost(_)) if was_full => {}
+                Ok(Record::Lost(_)) | Err(_) => lost_since = lost_since.or(Some(last)),
+                Ok(parsed) => changes.extend(change(parsed, record.misc()).map(|it| (time, it))),
+            }
+            lost_since = lost_since.or(is_full.then_some(last));
+            last = time;
+            if time > now && bytes > RING_BYTES {
+                break;
+            }
+        }
+        lost_since
     }
 }
 

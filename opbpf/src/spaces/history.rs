@@ -44,6 +44,10 @@ impl History {
         self.images.own_root().clone()
     }
 
+    pub fn has_run_out_of_descriptors(&self) -> bool {
+        self.images.has_run_out_of_descriptors
+    }
+
     /// The address space that `pid` had at `time`.
     pub fn space(&self, pid: Pid, time: Time) -> Option<&Space> {
         self.processes.get(&pid)?.spaces.iter().rfind(|space| space.born <= time)
@@ -105,6 +109,12 @@ impl History {
     /// Makes up for side-band records that were lost from `since` on.
     pub fn recover(&mut self, since: Time) {
         for pid in self.processes.keys().copied().collect::<Vec<_>>() {
+            // A new name may be all that shows of an exec.
+            let known = self.living_space(pid).map(|space| space.name);
+            if let Some(name) = procfs::name(pid).filter(|name| known.is_some_and(|it| it != *name))
+            {
+                self.begin(pid, name, Time::now(), None);
+            }
             self.synchronize(pid, since, None);
         }
         for process in self.processes.values_mut() {

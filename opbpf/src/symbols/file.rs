@@ -19,6 +19,8 @@ struct Elf {
     file: Arc<ImageFile>,
     debug_file: Option<Arc<ImageFile>>,
     table: SymbolTable,
+    /// There, `main.cold` is the function `cold`, and no piece of `main`.
+    is_go: bool,
     plt_sections: Vec<Section>,
     /// Read when a stub is first sampled.
     plt: Option<Plt>,
@@ -32,6 +34,7 @@ impl FileSymbols {
             Some(Elf {
                 table: SymbolTable::read(file, layout, debug_file.as_deref()),
                 plt_sections: layout.plt_sections().filter(|_| layout.is_64_bit).cloned().collect(),
+                is_go: layout.section(".go.buildinfo").is_some(),
                 plt: None,
                 file: file.clone(),
                 debug_file,
@@ -68,7 +71,7 @@ impl FileSymbols {
         let (Some(elf), Some(address)) = (&mut self.elf, address) else { return unnamed(offset.0) };
         if let Some((_, symbol)) = elf.table.find(address).filter(|(_, symbol)| !symbol.is_empty())
         {
-            return Name::of_symbol(symbol);
+            return if elf.is_go { Name::of_exact_symbol(symbol) } else { Name::of_symbol(symbol) };
         }
         let section = elf.plt_sections.iter().find(|it| it.addresses().contains(&address));
         if let (Some(section), Some(layout)) = (section, elf.file.layout()) {

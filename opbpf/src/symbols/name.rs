@@ -1,5 +1,7 @@
 //! From a linker's symbol to the name that a programmer wrote.
 
+use std::borrow::Cow;
+
 use cpp_demangle::DemangleOptions;
 
 /// Longer symbols are cut. Heavy C++ templates reach a few thousand bytes.
@@ -27,9 +29,17 @@ impl Name {
         Self { is_placeholder: true, ..Self::plain(text) }
     }
 
+    /// For the symbol of a C, C++ or Rust function, or of a copy that the compiler made of one.
     pub fn of_symbol(symbol: &[u8]) -> Self {
-        let symbol = String::from_utf8_lossy(&symbol[..symbol.len().min(MAX_SYMBOL_BYTES)]);
-        let symbol = without_suffixes(&symbol);
+        Self::demangled(without_suffixes(&text(symbol)))
+    }
+
+    /// For a symbol whose dots are all part of the name, as in Go or in DWARF.
+    pub fn of_exact_symbol(symbol: &[u8]) -> Self {
+        Self::demangled(&text(symbol))
+    }
+
+    fn demangled(symbol: &str) -> Self {
         if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
             return Self::plain(format!("{rust:#}"));
         }
@@ -37,11 +47,14 @@ impl Name {
     }
 }
 
-/// Removes a symbol version, then clone suffixes as in `parse.isra.0.cold`. Other dots stay: Go has
-/// `fmt.Println` and `list.part`, but no C function has a dot and no number after such a suffix.
+fn text(symbol: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&symbol[..symbol.len().min(MAX_SYMBOL_BYTES)])
+}
+
+/// Removes a symbol version, then clone suffixes as in `parse.isra.0.cold`.
 fn without_suffixes(symbol: &str) -> &str {
     let symbol = match symbol.split_once('@') {
-        Some((name, version)) if !name.is_empty() && !version.contains('/') => name,
+        Some((name, _)) if !name.is_empty() => name,
         _ => symbol,
     };
     let mut rest = symbol;

@@ -40,8 +40,8 @@ impl fmt::Display for NotStarted {
         match self.cause.kind() {
             io::ErrorKind::NotFound => write!(
                 formatter,
-                "cannot run {program}: no such command. Check the name, or give its full path, \
-                 since sudo has a PATH of its own"
+                "cannot run {program}: no such command, or no such interpreter for it. Check the \
+                 name, or give its full path, since sudo has a PATH of its own"
             ),
             _ => write!(formatter, "cannot run {program}: {}", self.cause),
         }
