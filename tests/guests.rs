@@ -1,9 +1,8 @@
 //! `-a` on a whole machine, on older kernels. The guests are emulated, and slow.
 
 use std::fs;
-use std::path::Path;
 
-use crate::support::{OPBPF, Scene, assert_share, due, sum};
+use crate::support::{OPBPF, Scene, assert_share, due, fetched, sum};
 
 const INIT: &str = r#"#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -28,11 +27,7 @@ poweroff -f
 "#;
 
 fn record_a_whole_guest(series: &str) {
-    let kernel = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../guests").join(series);
-    assert!(
-        kernel.join("vmlinuz").exists(),
-        "there is no Linux {series}; `cargo xtask test` fetches it"
-    );
+    let kernel = fetched("guests").join(series);
     let (scene, kernel) = (Scene::new(), kernel.display());
     scene.run("mkdir -p root/bin root/proc root/sys root/dev");
     scene.compile("root/early", "worker.c -DNAME=in_early").compile("root/split", "split.c");

@@ -9,6 +9,8 @@ mod address_spaces;
 mod control;
 mod errors;
 mod guests;
+mod hotspot;
+mod jit_files;
 mod reports;
 mod short_lives;
 mod symbols;

@@ -1,15 +1,8 @@
 //! Names, source lines and inlined functions.
 
-use std::fs;
-
-use crate::support::{Scene, assert_share, in_tree, rows, sum};
+use crate::support::{Scene, assert_share, line_with, rows, sum};
 
 const INLINED_CALLS: &str = "main;geometry::Mesh<double>::area;hot_loop";
-
-fn line_with(marker: &str) -> usize {
-    let source = fs::read_to_string(in_tree("tests/workloads/inlined.cpp")).unwrap();
-    source.lines().position(|line| line.ends_with(marker)).unwrap() + 1
-}
 
 #[track_caller]
 fn assert_has_lines(scene: &Scene) {
@@ -18,13 +11,13 @@ fn assert_has_lines(scene: &Scene) {
     let report = scene.json("--by line");
     assert_share(
         "hot line",
-        sum(&report, "self", "line", line_with("the hot line")),
+        sum(&report, "self", "line", line_with("inlined.cpp", "the hot line")),
         all,
         0.9..=1.0,
     );
     assert_share(
         "calling line",
-        sum(&report, "total", "line", line_with("the calling line")),
+        sum(&report, "total", "line", line_with("inlined.cpp", "the calling line")),
         all,
         0.9..=1.0,
     );

@@ -1,6 +1,6 @@
 //! Whole stacks without frame pointers, or a reason at the root.
 
-use crate::support::{Scene, assert_share, due, in_tree};
+use crate::support::{Scene, assert_share, assert_split, due, in_tree};
 
 #[test]
 fn python_has_whole_stacks_and_few_spills() {
@@ -133,8 +133,6 @@ fn two_functions_that_split_their_time_three_to_one_come_out_so() {
     let run = scene.compile("split", "split.c").run("opbpf record -F 1999 -- ./split 3000");
     let stacks = scene.stacks("");
     let (heavy, light) = (stacks.whole_with("main;heavy"), stacks.whole_with("main;light"));
-    let truth = run.told("heavy_ns") as f64 / (run.told("heavy_ns") + run.told("light_ns")) as f64;
-    assert!(heavy + light >= 5000 && (truth - 0.75).abs() < 0.02);
-    assert_share("heavy", heavy, (heavy + light) as f64, truth - 0.03..=truth + 0.03);
+    assert_split(&run, heavy, light);
     assert_share("both", heavy + light, due(run.told("cpu_ns"), 1999), 0.97..=1.03);
 }

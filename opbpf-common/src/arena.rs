@@ -56,19 +56,22 @@ pub struct Space {
     /// Unique in a recording. It stays while ranges are only added, so rules can be cached by it.
     pub generation: u32,
     pub ranges: u32,
+    /// The position of the process's [`crate::unwind::hotspot::Jvm`], if it has one.
+    pub jvm: u32,
 }
 
 impl Space {
-    pub const WORDS: u32 = 2;
+    pub const WORDS: u32 = 3;
 
     pub const fn encode(self) -> [u64; Self::WORDS as usize] {
-        [self.incarnation, join(self.generation, self.ranges)]
+        [self.incarnation, join(self.generation, self.ranges), self.jvm as u64]
     }
 
     #[inline(always)]
     pub fn read(arena: &impl Words, position: u32) -> Self {
         let (generation, ranges) = split(arena.word(position.wrapping_add(1)));
-        Self { incarnation: arena.word(position), generation, ranges }
+        let jvm = arena.word(position.wrapping_add(2)) as u32;
+        Self { incarnation: arena.word(position), generation, ranges, jvm }
     }
 }
 
@@ -80,7 +83,7 @@ pub struct Range {
     pub rules: Rules,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rules {
     /// One rule for the whole range.
     Fixed(PackedRule),
@@ -89,7 +92,7 @@ pub enum Rules {
 }
 
 /// One word for each chunk of a file: `join(position, count)` of its rows, or 0 if not built yet.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Directory {
     pub position: u32,
     pub chunks: u32,

@@ -3,13 +3,16 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// A tick is 2^19 ns, about half a millisecond.
+pub const TICK_BITS: u32 = 19;
+
 /// What makes two samples the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Key {
     /// The id of the leaf's callers. Without [`Detail::CHAIN`] it only tells address spaces apart.
     pub chain: u64,
-    /// The sampled instruction.
+    /// The innermost frame.
     pub leaf: u64,
     /// The thread's name, padded with NULs.
     pub name: [u64; 2],
@@ -20,12 +23,14 @@ pub struct Key {
     /// The [`crate::arena::Space`] with which user frames were unwound, or 0 if there are none.
     pub generation: u32,
     pub detail: Detail,
+    /// For a stack with generated code, the time in steps of [`TICK_BITS`]. Otherwise 0.
+    pub tick: u16,
 }
 
 /// How much of a sample its key holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Detail(u32);
+pub struct Detail(u16);
 
 impl Detail {
     /// The leaf and its callers.

@@ -19,6 +19,7 @@ impl Kind {
     pub const CHAIN: Self = Self(1);
     pub const SPILL: Self = Self(2);
     pub const VACANCY: Self = Self(3);
+    pub const SIGHTING: Self = Self(4);
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -38,6 +39,7 @@ pub struct Chain {
     pub epoch: u32,
     /// An [`crate::unwind::End`].
     pub end: u32,
+    pub pid: u64,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -87,4 +89,15 @@ pub struct Vacancy {
     pub pid: u64,
     pub start: u64,
     pub end: u64,
+}
+
+/// A sample in a JVM whose leaf or thread is new in this epoch. Their names exist only while they
+/// live, and the recorder would not see the sample before its slice ends.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sighting {
+    pub head: Head,
+    pub key: Key,
+    /// The word after the leaf, which completes an interpreted frame.
+    pub next_word: u64,
 }

@@ -1,4 +1,4 @@
-//! Adds a sample to this CPU's table, and sends its chain if the recorder lacks it.
+//! Adds a sample to this CPU's table.
 //!
 //! Entries are appended, so the recorder reads only those in use. The index that finds an entry
 //! again is just a cache: when it forgets a key, that key gets a second entry, and the recorder
@@ -6,12 +6,10 @@
 
 use opbpf_common::counts::{Counters, Detail, Entry, Key};
 use opbpf_common::hash::{self, mix};
-use opbpf_common::messages::{Chain, Head, Kind};
 
-use crate::maps::{ENTRIES, SENT, Scratch, setting};
-use crate::primitives::{Urgency, backlog_bytes, send};
+use crate::maps::{ENTRIES, Scratch, setting};
+use crate::news;
 
-pub const SENT_BITS: u32 = 16;
 const INDEX_BITS: u32 = 14;
 
 /// From the hash of a key to the entry that last had such a key.
@@ -26,9 +24,9 @@ pub fn add(scratch: &mut Scratch, counters: &mut Counters) {
     // The last eighth of a table is kept for coarse keys, of which few are needed.
     if counters.used >= capacity - capacity / 8 {
         let key = &mut scratch.sample.key;
-        (key.leaf, key.tid) = (0, 0);
+        (key.leaf, key.tid, key.tick) = (0, 0, 0);
         coarsen(scratch, Detail::PROCESS);
-    } else if scratch.sample.key.detail == Detail::CHAIN && !send_chain(scratch) {
+    } else if scratch.sample.key.detail == Detail::CHAIN && !news::send(scratch) {
         coarsen(scratch, Detail::LEAF);
     } else {
         return append(scratch, counters);
@@ -52,7 +50,8 @@ fn coarsen(scratch: &mut Scratch, detail: Detail) {
 #[inline(always)]
 fn index_slot(scratch: &mut Scratch) -> &mut u32 {
     let key = &scratch.sample.key;
-    let digest = mix(mix(key.chain, key.leaf), key.name[0] ^ u64::from(key.tid));
+    let digest =
+        mix(mix(key.chain, key.leaf), key.name[0] ^ u64::from(key.tid) ^ u64::from(key.tick) << 32);
     &mut scratch.index[hash::slot(digest, INDEX_BITS)]
 }
 
@@ -102,27 +101,4 @@ fn append(scratch: &mut Scratch, counters: &mut Counters) {
     entry.last_ns = sample.time_ns;
     counters.used += 1;
     *index_slot(scratch) = number;
-}
-
-/// Returns whether the recorder has the chain now.
-#[inline(never)]
-fn send_chain(scratch: &mut Scratch) -> bool {
-    let id = scratch.sample.key.chain;
-    let Some(sent) = SENT.get_ptr_mut(hash::slot(id, SENT_BITS) as u32) else { return false };
-    // SAFETY: a map value. Other CPUs write it too, whole words at a time.
-    if unsafe { sent.read_volatile() } == id {
-        return true;
-    }
-    let chain = &mut scratch.chain.chain;
-    chain.head = Head { kind: Kind::CHAIN, time_ns: scratch.sample.time_ns };
-    chain.id = id;
-    chain.epoch = scratch.sample.turn.epoch();
-    let bytes = size_of::<Chain>() as u64 + scratch.walker.walk.depth * 8;
-    let filling = backlog_bytes() > setting!(spill_limit_bytes) / 4;
-    let arrived = send(&scratch.chain, bytes, if filling { Urgency::Now } else { Urgency::Later });
-    if arrived {
-        // SAFETY: as above.
-        unsafe { sent.write_volatile(id) };
-    }
-    arrived
 }

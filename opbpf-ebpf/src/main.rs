@@ -7,6 +7,7 @@
 
 mod count;
 mod maps;
+mod news;
 mod primitives;
 mod runtime;
 mod sampler;

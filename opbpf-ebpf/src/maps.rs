@@ -9,7 +9,8 @@ use opbpf_common::counts::{Entry, Lane, Turn};
 use opbpf_common::messages::{ChainMessage, SpillMessage};
 use opbpf_common::settings::{PID_LIMIT, Settings};
 
-use crate::count::{EntryIndex, SENT_BITS};
+use crate::count::EntryIndex;
+use crate::news::SENT_BITS;
 use crate::sampler::Sample;
 use crate::spill::Copying;
 use crate::walk::{RuleCache, Walker};
@@ -56,7 +57,7 @@ pub static LANES: Shared<Lane, 1> = Array::new();
 #[btf_map]
 pub static ENTRIES: Shared<Entry, 1> = Array::new();
 
-/// The ids of chains that the recorder has. One that is overwritten is only sent again.
+/// The ids of the chains and sightings that the recorder has. One that is overwritten is only sent again.
 #[btf_map]
 pub static SENT: Array<u64, { 1 << SENT_BITS }> = Array::new();
 

@@ -41,6 +41,20 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
+/// One load, where the compiler would make eight. The verifier allows that in a map value.
+///
+/// # Safety
+/// `bytes` must point at eight bytes of a map value.
+#[inline(always)]
+pub unsafe fn load_unaligned(bytes: *const u8) -> u64 {
+    let word;
+    // SAFETY: the caller vouches for the pointer.
+    unsafe {
+        asm!("{0} = *(u64 *)({1} + 0)", lateout(reg) word, in(reg) bytes, options(readonly, nostack))
+    };
+    word
+}
+
 /// The value at a kernel address, or zeros if it cannot be read.
 #[inline(always)]
 pub fn read_kernel<T: Pod>(address: u64) -> T {

@@ -5,7 +5,7 @@ use aya_ebpf::helpers::generated as helpers;
 use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use opbpf_common::arena::Space;
-use opbpf_common::counts::{Counters, Detail, Key, Turn};
+use opbpf_common::counts::{Counters, Detail, Key, TICK_BITS, Turn};
 use opbpf_common::hash::mix;
 use opbpf_common::settings::MAX_KERNEL_FRAMES;
 use opbpf_common::unwind::{End, Registers, is_kernel_address};
@@ -26,6 +26,8 @@ pub struct Sample {
     pub incarnation: u64,
     pub cpu: u32,
     pub kernel_depth: u32,
+    /// The position in the arena of the process's JVM, if user frames were unwound with one.
+    pub jvm: u32,
     /// Of user mode, also when the sample is in the kernel.
     pub registers: Registers,
 }
@@ -90,6 +92,13 @@ fn take(context: &PerfEventContext, scratch: &mut Scratch, counters: &mut Counte
         key.chain = mix(scratch.walker.chain_id, end.into());
         key.detail = Detail::CHAIN;
         scratch.chain.chain.end = end;
+        let walk = &scratch.walker.walk;
+        if scratch.sample.kernel_depth == 0 && walk.depth != 0 {
+            key.leaf = scratch.chain.frames[0];
+        }
+        if walk.met_generated_code != 0 {
+            key.tick = (scratch.sample.time_ns >> TICK_BITS) as u16;
+        }
     }
     count::add(scratch, counters);
 }
@@ -105,6 +114,8 @@ fn describe(context: &PerfEventContext, task: Task, pid: u32, sample: &mut Sampl
     }
     sample.time_ns = now_ns();
     sample.incarnation = task.incarnation();
+    sample.jvm = 0;
+    sample.key.tick = 0;
     sample.key.pid = pid;
     sample.key.tid = task.tid();
     let name = &mut sample.key.name;
@@ -153,7 +164,8 @@ fn unwind(task: Task, scratch: &mut Scratch) -> u32 {
         scratch.walker.walk.cursor.address = registers.ip;
         return End::UnknownCode as u32;
     }
-    scratch.sample.key.generation = Space::read(&Arena, space).generation;
+    let Space { generation, jvm, .. } = Space::read(&Arena, space);
+    (scratch.sample.key.generation, scratch.sample.jvm) = (generation, jvm);
     walk::start(scratch);
     walk::user_frames(space, scratch)
 }

@@ -1,18 +1,20 @@
 //! Runs the unwinder on the live stack. Two things make it fast: a cache from address to rule, and
 //! reading the stack a window at a time.
 
-use opbpf_common::arena;
+use opbpf_common::arena::{self, Words};
 use opbpf_common::hash::{self, mix};
+use opbpf_common::unwind::hotspot::{HEADER_BYTES, Jvm};
 use opbpf_common::unwind::{End, MAX_DEPTH, Miss, PackedRule, Thread, Walk};
 
 use crate::maps::{Scratch, setting};
-use crate::primitives::{CONTINUE, STOP, copy_user, opaque, repeat};
+use crate::primitives::{CONTINUE, STOP, copy_user, load_unaligned, opaque, repeat};
 use crate::spaces::Arena;
 
 const CACHE_BITS: u32 = 12;
 /// A window is aligned, so it lies within one page and is readable as a whole or not at all.
 const WINDOW_BYTES: u64 = 1024;
 const NO_WINDOW: u64 = 1;
+const HEADER_MASK: u64 = HEADER_BYTES.next_power_of_two() as u64 - 1;
 
 #[repr(C)]
 pub struct Walker {
@@ -21,10 +23,16 @@ pub struct Walker {
     pub chain_id: u64,
     /// Derived from the generation, to keep the cached rules of different spaces apart.
     cache_salt: u64,
+    /// Derived from that and the epoch.
+    pub epoch_salt: u64,
     space: u32,
     end: u32,
     window_start: u64,
     window: [u64; WINDOW_BYTES as usize / 8],
+    jvm: Jvm,
+    header: [u8; HEADER_BYTES],
+    /// Lets the verifier see that any masked offset in the header can be read.
+    _past_header: [u8; HEADER_MASK as usize + 9 - HEADER_BYTES],
 }
 
 pub type RuleCache = [CachedRule; 1 << CACHE_BITS];
@@ -42,7 +50,8 @@ pub fn start(scratch: &mut Scratch) {
     let sample = &scratch.sample;
     let salt = mix(mix(setting!(seed), sample.key.generation.into()), 0);
     scratch.walker.cache_salt = salt;
-    scratch.walker.chain_id = mix(salt, sample.turn.epoch().into());
+    scratch.walker.epoch_salt = mix(salt, sample.turn.epoch().into());
+    scratch.walker.chain_id = scratch.walker.epoch_salt;
     scratch.walker.walk = Walk::new(&sample.registers, sample.kernel_depth);
     repeat(sample.kernel_depth.saturating_sub(1), hash_kernel_caller, scratch);
 }
@@ -57,10 +66,22 @@ extern "C" fn hash_kernel_caller(caller: u32, scratch: &mut &mut Scratch) -> u64
 #[inline(always)]
 pub fn user_frames(space: u32, scratch: &mut Scratch) -> u32 {
     scratch.walker.space = space;
+    if scratch.sample.jvm != 0 {
+        repeat(Jvm::WORDS as u32, copy_jvm_word, scratch);
+    }
     scratch.walker.window_start = NO_WINDOW;
     scratch.walker.end = End::TooDeep as u32;
     repeat(MAX_DEPTH as u32, next_frame, scratch);
     scratch.walker.end
+}
+
+extern "C" fn copy_jvm_word(index: u32, scratch: &mut &mut Scratch) -> u64 {
+    let word = Arena.word(scratch.sample.jvm.wrapping_add(index));
+    let words: &mut [u64; Jvm::WORDS] = bytemuck::must_cast_mut(&mut scratch.walker.jvm);
+    if let Some(to) = words.get_mut(opaque(index.into()) as usize) {
+        *to = word;
+    }
+    CONTINUE
 }
 
 extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
@@ -117,8 +138,32 @@ impl Thread for Live {
 
     #[inline(always)]
     fn distant_word(&mut self, address: u64) -> Option<u64> {
+        self.live_word(address)
+    }
+
+    #[inline(always)]
+    fn live_word(&self, address: u64) -> Option<u64> {
         let mut word = 0;
         copy_user(&mut word, address).then_some(word)
+    }
+
+    #[inline(always)]
+    fn jvm(&self) -> &Jvm {
+        // SAFETY: see `next_frame`.
+        unsafe { &(*self.0).walker.jvm }
+    }
+
+    #[inline(always)]
+    fn load_header(&mut self, address: u64) -> bool {
+        // SAFETY: see `next_frame`.
+        copy_user(unsafe { &mut (*self.0).walker.header }, address)
+    }
+
+    #[inline(always)]
+    fn header_word(&self, offset: u16) -> u64 {
+        let offset = (opaque(offset.into()) & HEADER_MASK) as usize;
+        // SAFETY: the padding after the header holds the furthest word.
+        unsafe { load_unaligned((&raw const (*self.0).walker.header).cast::<u8>().add(offset)) }
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 //! | `image` | Opens the files that targets have mapped |
 //! | `spaces` | Remembers what was mapped where, and when |
 //! | `unwind` | Gives the kernel unwind tables, and finishes the samples that it could not |
+//! | `jit` | Reads JVMs and JIT files, for the rules and the names of generated code |
 //! | `resolve` | Turns addresses into places in files |
 //! | [`symbols`] | Names those places |
 //! | [`profile`] | The file, and the model that is read from it |
@@ -15,6 +16,8 @@
 //! [`record`] drives the stages up to the file.
 
 mod image;
+mod jit;
+mod painting;
 pub mod profile;
 pub mod record;
 pub mod report;

@@ -20,6 +20,19 @@ pub fn in_tree(path: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path).display().to_string()
 }
 
+/// The number of the line of a workload's source that ends in `marker`.
+pub fn line_with(workload: &str, marker: &str) -> usize {
+    let source = fs::read_to_string(in_tree(&format!("tests/workloads/{workload}"))).unwrap();
+    source.lines().position(|line| line.ends_with(marker)).unwrap() + 1
+}
+
+/// A folder of what `cargo xtask test` has fetched, such as `guests` or `runtimes`.
+pub fn fetched(folder: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(folder);
+    assert!(path.exists(), "there is no {}; `cargo xtask test` fetches it", path.display());
+    path
+}
+
 /// The samples that `cpu_ns` calls for.
 pub fn due(cpu_ns: u64, frequency_hz: u64) -> f64 {
     cpu_ns as f64 * frequency_hz as f64 / 1e9
@@ -168,4 +181,21 @@ pub fn sum(report: &Value, column: &str, key: &str, value: impl Into<Value>) -> 
         .filter(|row| row[key] == value)
         .map(|row| row[column].as_u64().unwrap())
         .sum()
+}
+
+/// The samples of `heavy` and `light` must be enough, and divide as `run` says its time did.
+#[track_caller]
+pub fn assert_split(run: &Finished, heavy: u64, light: u64) {
+    let truth = run.told("heavy_ns") as f64 / (run.told("heavy_ns") + run.told("light_ns")) as f64;
+    assert!(
+        heavy + light >= 5000 && (truth - 0.75).abs() < 0.05,
+        "{heavy} and {light}, for {truth}"
+    );
+    assert_share("heavy", heavy, (heavy + light) as f64, truth - 0.03..=truth + 0.03);
+}
+
+/// Runs `line` with a `/tmp` that has only the scene, so that it meets and leaves no perf map.
+pub fn with_own_tmp(line: &str) -> String {
+    let enter = r#"mount -t tmpfs none /tmp && mkdir "$PWD" && mount --no-canonicalize --bind . "$PWD" && cd "$PWD""#;
+    format!("unshare --mount bash -c '{enter} && eval \"$0\"' '{}'", line.replace('\'', r"'\''"))
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::shell::{Run, cargo};
-use crate::{ebpf, setup};
+use crate::{ebpf, runtimes, setup};
 
 pub fn check() -> Result<()> {
     setup::packages(&["cppcheck", "flake8", "mypy", "shellcheck"])?;
@@ -17,8 +17,9 @@ pub fn check() -> Result<()> {
     ebpf::cargo_for_bpf("clippy")?.args(deny).run()?;
 
     // Debian's, and not those of whatever Python environment is active.
-    Command::new("/usr/bin/flake8").args(["--max-line-length=100", "examples"]).run()?;
+    Command::new("/usr/bin/flake8").args(["--max-line-length=100", "examples", "tests"]).run()?;
     Command::new("/usr/bin/mypy").args(["--strict", "--cache-dir=/dev/null", "examples"]).run()?;
+    runtimes::compile_java()?;
     Command::new("shellcheck").arg(".ci/run").run()?;
     (Command::new("cppcheck").args([
         "--quiet",

@@ -4,6 +4,7 @@ mod bench;
 mod ebpf;
 mod guests;
 mod lint;
+mod runtimes;
 mod setup;
 mod shell;
 
@@ -59,6 +60,7 @@ fn test(names: &[String]) -> Result<()> {
     }
     setup::packages(TEST_PACKAGES)?;
     guests::fetch()?;
+    runtimes::fetch()?;
     let mut tests = cargo();
     if !shell::is_root() {
         // Only the tests run as root, not the build.

@@ -1,11 +1,11 @@
 //! Installs the tools that the tasks need, on Debian 12.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Once;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell::{Run, as_root, cargo, target_folder};
 
@@ -38,6 +38,16 @@ pub fn packages(names: &[&str]) -> Result<()> {
     .with_context(|| format!("cannot install {missing:?}; the tasks expect Debian 12"))
 }
 
+pub fn from_conda_forge(prefix: &Path, arguments: &[&str]) -> Result<()> {
+    let is_installed = Command::new("micromamba").arg("--version").works();
+    ensure!(is_installed, "this needs micromamba on PATH: see https://mamba.readthedocs.io");
+    Command::new("micromamba")
+        .args(["create", "-y", "-q", "-c", "conda-forge", "-p"])
+        .arg(prefix)
+        .args(arguments)
+        .run()
+}
+
 /// Installs the compiler for BPF, and returns the folder of its standard library's source.
 pub fn bpf_compiler() -> Result<PathBuf> {
     let sysroot =
@@ -52,19 +62,8 @@ pub fn bpf_compiler() -> Result<PathBuf> {
         // conda-forge has the same files, for machines on which rustup cannot download.
         let prefix = tempfile::tempdir()?;
         let environment = prefix.path().join("environment");
-        (Command::new("micromamba").args([
-            "create",
-            "-y",
-            "-q",
-            "-c",
-            "conda-forge",
-            "--no-deps",
-            "-p",
-        ]))
-        .arg(&environment)
-        .arg(format!("rust-src={BPF_RUST}"))
-        .run()
-        .context("neither rustup nor micromamba could fetch rust-src")?;
+        from_conda_forge(&environment, &["--no-deps", &format!("rust-src={BPF_RUST}")])
+            .context("neither rustup nor micromamba could fetch rust-src")?;
         Command::new("cp")
             .arg("-rT")
             .arg(environment.join("lib/rustlib/src"))

@@ -2,13 +2,17 @@
 //! `bpf_loop`. Rules and memory come through [`Thread`]: the sampler reads the live stack, the
 //! recorder a spilled copy, and a test an array.
 
+pub mod hotspot;
 pub mod x86_64;
 
 use bytemuck::{Pod, Zeroable};
 
+use self::hotspot::Jvm;
+use self::x86_64::Rule;
 pub use self::x86_64::{Cursor, PackedRule, Registers, is_kernel_address};
 
-/// The most frames in a stack, kernel frames included. A power of two, for masking.
+/// The most frames in a stack, kernel frames included. An interpreted Java frame counts as two.
+/// A power of two, for masking.
 pub const MAX_DEPTH: usize = 2048;
 
 /// Why there is no rule for an address.
@@ -37,6 +41,10 @@ pub enum End {
     UnreadableFile,
     /// The rule gave a caller whose frame does not lie above this one.
     BadStackPointer,
+    /// A JVM's frame is in a state that the unwinder does not know, as during deoptimization.
+    JavaFrame,
+    /// The rest of a virtual thread's frames are in the Java heap.
+    VirtualThread,
     /// The next address is in no known executable mapping. The sampler spills on this.
     UnknownCode,
     /// The next address has no table yet. The sampler spills on this.
@@ -44,21 +52,22 @@ pub enum End {
 }
 
 impl End {
-    const ALL: [Self; 9] = [
-        Self::Root,
-        Self::TooDeep,
-        Self::UnreadableStack,
-        Self::NoFramePointer,
-        Self::UnsupportedRule,
-        Self::UnreadableFile,
-        Self::BadStackPointer,
-        Self::UnknownCode,
-        Self::TableMissing,
-    ];
-
     /// The inverse of `as u32`.
-    pub fn from_number(number: u32) -> Option<Self> {
-        Self::ALL.into_iter().find(|end| *end as u32 == number)
+    #[inline(always)]
+    pub const fn from_number(number: u32) -> Self {
+        match number {
+            0 => Self::Root,
+            1 => Self::TooDeep,
+            2 => Self::UnreadableStack,
+            3 => Self::NoFramePointer,
+            5 => Self::UnreadableFile,
+            6 => Self::BadStackPointer,
+            7 => Self::JavaFrame,
+            8 => Self::VirtualThread,
+            9 => Self::UnknownCode,
+            10 => Self::TableMissing,
+            _ => Self::UnsupportedRule,
+        }
     }
 }
 
@@ -72,12 +81,25 @@ pub trait Thread {
     /// Any readable word. Few frames need this, so it need not be fast.
     fn distant_word(&mut self, address: u64) -> Option<u64>;
 
+    /// A word of the process outside its stack, at any alignment.
+    fn live_word(&self, address: u64) -> Option<u64>;
+
+    /// The JVM of the process. Only the rules of one lead here.
+    fn jvm(&self) -> &Jvm;
+
+    /// Reads [`hotspot::HEADER_BYTES`] of the process for [`Self::header_word`].
+    fn load_header(&mut self, address: u64) -> bool;
+
+    /// A word of what was last loaded, at any alignment.
+    fn header_word(&self, offset: u16) -> u64;
+
     /// A general register at the time of the sample, by DWARF number.
     fn register(&self, number: u8) -> u64;
 
-    /// Takes frame number `depth`, which is below [`MAX_DEPTH`]. `address` lies in the instruction
-    /// that the frame is executing: for a caller, that is its return address minus one.
-    fn frame(&mut self, depth: u32, address: u64);
+    /// Takes frame number `depth`, which is below [`MAX_DEPTH`]. It is a [`hotspot::JavaFrame`], or
+    /// an address in the instruction that the frame is executing: for a caller, that is its return
+    /// address minus one.
+    fn frame(&mut self, depth: u32, word: u64);
 }
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -86,13 +108,15 @@ pub struct Walk {
     pub cursor: Cursor,
     /// Frames so far, kernel frames included.
     pub depth: u64,
+    /// Not 0 if a frame was in generated code, whose address means something only at its time.
+    pub met_generated_code: u64,
 }
 
 impl Walk {
     /// A walk of the user frames below which `kernel_depth` kernel frames lie.
     #[inline(always)]
     pub fn new(registers: &Registers, kernel_depth: u32) -> Self {
-        Self { cursor: Cursor::new(registers), depth: u64::from(kernel_depth) }
+        Self { cursor: Cursor::new(registers), depth: kernel_depth.into(), met_generated_code: 0 }
     }
 
     /// Reports the current frame to `thread` and moves to its caller.
@@ -101,16 +125,55 @@ impl Walk {
         if self.depth >= MAX_DEPTH as u64 {
             return Err(End::TooDeep);
         }
-        let rule = match thread.rule(self.cursor.address) {
+        let listed = match thread.rule(self.cursor.address) {
             Ok(rule) => rule,
             Err(Miss::Table) => return Err(End::TableMissing),
-            // Code without frame pointers leaves any value in that register, so a return address
-            // found through it that is not in code is no news about the address space.
-            Err(Miss::Mapping) if self.cursor.is_guessed() => return Err(End::NoFramePointer),
-            Err(Miss::Mapping) => return Err(End::UnknownCode),
+            Err(Miss::Mapping) => return Err(self.cursor.end_in_no_code()),
         };
-        thread.frame(self.depth as u32, self.cursor.address);
-        self.depth += 1;
-        self.cursor.step(rule.unpack(), thread)
+        let rule = if listed.needs_inspection() {
+            self.inspect(listed, thread)
+        } else {
+            self.report(thread, self.cursor.address);
+            listed
+        };
+        let stepped = self.cursor.step(rule.unpack(), thread);
+        if !listed.needs_inspection() {
+            return stepped;
+        }
+        let is_java = !matches!(listed.unpack(), Rule::Generated);
+        self.cursor.note_inspection(is_java);
+        stepped
+            .map_err(|end| if is_java && end == End::NoFramePointer { End::JavaFrame } else { end })
+    }
+
+    #[inline(always)]
+    fn report(&mut self, thread: &mut impl Thread, word: u64) {
+        if self.depth < MAX_DEPTH as u64 {
+            thread.frame(self.depth as u32, word);
+            self.depth += 1;
+        }
+    }
+
+    /// Reports a frame of generated code, and returns the rule that leaves it.
+    #[inline(never)]
+    fn inspect(&mut self, rule: PackedRule, thread: &mut impl Thread) -> PackedRule {
+        let inspected = match rule.unpack() {
+            Rule::JavaCode { heap } => hotspot::inspect_code(self, heap, thread),
+            Rule::Interpreted { is_unfinished: false } => {
+                hotspot::inspect_interpreted(self, thread).map(|()| rule)
+            }
+            Rule::Interpreted { .. } | Rule::Handover { enters_method: true, .. } => {
+                hotspot::inspect_entry(self, thread).map(|()| rule)
+            }
+            // The method has returned, so these few instructions count as its caller's.
+            Rule::Handover { .. } if self.cursor.is_sampled() => Ok(rule),
+            Rule::Handover { .. } => Err(End::JavaFrame),
+            _ => {
+                self.met_generated_code = 1;
+                self.report(thread, self.cursor.address);
+                Ok(x86_64::in_generated(thread, &self.cursor))
+            }
+        };
+        inspected.unwrap_or_else(|end| Rule::Stop(end).pack())
     }
 }

@@ -36,6 +36,9 @@ pub struct Arguments {
     /// Show a tree from the outermost functions down to their callees, as a tree is by default
     #[arg(long, conflicts_with = "callers")]
     callees: bool,
+    /// Split JIT code into its compiled bodies, and read JIT files that came after the recording
+    #[arg(long)]
+    jit: bool,
     /// Count inlined functions as the function that holds them
     #[arg(long)]
     no_inline: bool,
@@ -103,12 +106,16 @@ pub fn run(arguments: Arguments) -> Result<()> {
         keys: arguments.by,
         filter: Filter { pids, tids, names, symbols, from, to },
         hide_inlined: arguments.no_inline,
+        split_bodies: arguments.jit,
         callers: arguments.callers,
         order: arguments.sort,
         threshold_percent: arguments.threshold,
         limit: arguments.limit,
     };
-    let profile = Profile::open(&file)?;
+    let mut profile = Profile::open(&file)?;
+    if arguments.jit {
+        profile.read_late_jit_files();
+    }
     let view = View::new(&profile, &options)?;
     if !format.states_totals() {
         summary::write_for(&view, &mut io::stderr().lock()).ok();

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use object::elf::ELFMAG;
 
 use super::{Contents, FileId, Image, ImageFile, MappedFile, Root, root};
 use crate::target::procfs;
@@ -19,6 +20,8 @@ use crate::units::{Address, Pid, Time};
 
 /// An open file blocks `umount`, but a compiler that runs again and again should be read once.
 const KEPT_UNMAPPED: Duration = Duration::from_secs(3);
+/// How the kernel's names for shared memory start.
+const SHARED_MEMORY: [&[u8]; 4] = [b"/memfd:", b"/dev/zero", b"/SYSV", b"/anon_hugepage"];
 const VDSO: &str = "[vdso]";
 
 pub struct Images {
@@ -34,7 +37,7 @@ impl Images {
     pub fn new() -> Result<Self> {
         let own_root = Arc::new(Root::of(Pid::own()).context("cannot open /proc/self/root")?);
         let file = copy_vdso().map(|contents| Arc::new(ImageFile::new(contents, own_root.clone())));
-        let vdso = Arc::new(Image { serial: 0, path: VDSO.into(), file });
+        let vdso = Arc::new(Image { serial: 0, path: VDSO.into(), file, is_generated: false });
         Ok(Self {
             open: HashMap::default(),
             vdso,
@@ -64,13 +67,20 @@ impl Images {
         }
         let is_as_mapped = |contents: &Contents| !was_written_since(contents.metadata(), since);
         if let Some((image, _)) = self.open.get(&mapped.id) {
-            let contents = image.file.as_ref().map(|file| &file.contents);
+            let contents = image.file.as_ref().map(|file| &*file.contents);
             if contents.is_some_and(|contents| contents.is_unchanged() && is_as_mapped(contents)) {
                 return Some(image.clone());
             }
         }
         self.refresh_root(mapped.thread, root);
-        let contents = self.open_file(mapped, root).filter(is_as_mapped);
+        let contents = self.open_file(mapped, root);
+        let is_generated = match &contents {
+            Some(contents) => contents.read_growing(0, ELFMAG.len()) != ELFMAG,
+            None => {
+                SHARED_MEMORY.iter().any(|it| mapped.path.as_os_str().as_bytes().starts_with(it))
+            }
+        };
+        let contents = contents.filter(|contents| is_generated || is_as_mapped(contents));
         if contents.is_none() {
             // Opening a file safely takes two descriptors.
             let spare = [File::open("/"), File::open("/")].map(Result::err);
@@ -80,11 +90,12 @@ impl Images {
         self.serials += 1;
         let image = Arc::new(Image {
             serial: self.serials,
+            is_generated,
             path: original_path(mapped, contents.as_ref()),
             file: contents.map(|contents| Arc::new(ImageFile::new(contents, root.clone()))),
         });
         // Only an open file keeps its inode number from being given to another.
-        if image.file.is_some() {
+        if image.file.is_some() && !is_generated {
             self.open.insert(mapped.id, (image.clone(), Time::now()));
         }
         Some(image)

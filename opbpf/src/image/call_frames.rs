@@ -44,7 +44,7 @@ impl CallFrames {
     }
 
     /// Keeps the entries before any damage.
-    fn index(data: Vec<u8>, address: ElfAddress) -> Self {
+    pub fn index(data: Vec<u8>, address: ElfAddress) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address.0);
         let section = EhFrame::new(&data, LittleEndian);
         let mut common_parts = HashMap::default();

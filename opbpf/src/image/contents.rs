@@ -46,6 +46,15 @@ impl Contents {
         self.is_unchanged().then_some(data)
     }
 
+    /// Up to `bytes` of a file that is expected to change.
+    pub fn read_growing(&self, offset: u64, bytes: usize) -> Vec<u8> {
+        let length = self.file.metadata().map_or(0, |metadata| metadata.len());
+        let mut data = vec![0; length.saturating_sub(offset).min(bytes as u64) as usize];
+        let read = self.file.read_at(&mut data, offset).unwrap_or(0);
+        data.truncate(read);
+        data
+    }
+
     /// A path by which this process and its children can open this very file.
     pub fn proc_path(&self) -> PathBuf {
         Pid::own().proc(&format!("fd/{}", self.file.as_raw_fd()))

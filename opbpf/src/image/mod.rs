@@ -46,10 +46,12 @@ pub struct Image {
     pub path: PathBuf,
     /// `None` if it could not be opened, or is no longer what was mapped.
     pub file: Option<Arc<ImageFile>>,
+    /// Whether it is no binary, but the backing of generated code or a JIT compiler's log.
+    pub is_generated: bool,
 }
 
 pub struct ImageFile {
-    pub contents: Contents,
+    pub contents: Arc<Contents>,
     /// The root directory in which its debug file may be.
     pub root: Arc<Root>,
     layout: OnceLock<Option<Layout>>,
@@ -58,7 +60,12 @@ pub struct ImageFile {
 
 impl ImageFile {
     pub fn new(contents: Contents, root: Arc<Root>) -> Self {
-        Self { contents, root, layout: OnceLock::new(), call_frames: OnceLock::new() }
+        Self {
+            contents: contents.into(),
+            root,
+            layout: OnceLock::new(),
+            call_frames: OnceLock::new(),
+        }
     }
 
     /// `None` if this is not an ELF file.

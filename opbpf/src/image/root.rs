@@ -40,10 +40,19 @@ impl Root {
     }
 
     pub fn open(&self, path: &Path) -> io::Result<Contents> {
+        open_if_regular(&self.locate(path)?)
+    }
+
+    /// A folder of this root, as a root of its own.
+    pub fn folder(&self, path: &Path) -> io::Result<Self> {
+        Ok(Self { directory: self.locate(path)?, identity: (0, 0) })
+    }
+
+    fn locate(&self, path: &Path) -> io::Result<File> {
         let how = OpenHow::new()
             .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
             .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
-        open_if_regular(&openat2(&self.directory, path, how)?.into())
+        Ok(openat2(&self.directory, path, how)?.into())
     }
 }
 

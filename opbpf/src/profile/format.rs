@@ -43,6 +43,8 @@ pub struct Record {
     /// The recorder ended in good order, and nothing follows.
     #[prost(bool, tag = 14)]
     pub is_last: bool,
+    #[prost(message, repeated, tag = 15)]
+    pub jit_files: Vec<JitFile>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -129,8 +131,8 @@ pub enum FrameKind {
     Unknown = 0,
     Native = 1,
     Kernel = 2,
-    /// Executable memory that is no file's.
-    Anonymous = 3,
+    /// Made as the process ran, or interpreted. It has a body if it has a name.
+    Generated = 3,
     /// No code: the root of a stack that is cut, named for the reason.
     Cut = 4,
 }
@@ -155,6 +157,47 @@ pub struct Frame {
     pub process: u32,
     #[prost(uint64, tag = 7)]
     pub first_seen_ns: u64,
+    /// 0 if it may have been seen at any later time.
+    #[prost(uint64, tag = 8)]
+    pub last_seen_ns: u64,
+    #[prost(message, optional, tag = 9)]
+    pub body: Option<Body>,
+}
+
+/// One compilation of a function, or an interpreter's running of it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Message)]
+pub struct Body {
+    #[prost(string, tag = 1)]
+    pub runtime: String,
+    /// Empty if it is not known.
+    #[prost(string, tag = 2)]
+    pub tier: String,
+    /// The runtime's number for the compilation, or its place in a JIT file. 0 if it has none.
+    #[prost(uint64, tag = 3)]
+    pub number: u64,
+}
+
+/// A perf map or a jitdump that may come to name generated frames that have no name yet.
+#[derive(Clone, PartialEq, Message)]
+pub struct JitFile {
+    #[prost(uint32, tag = 1)]
+    pub pid: u32,
+    /// As the process sees it.
+    #[prost(string, tag = 2)]
+    pub path: String,
+    #[prost(bool, tag = 3)]
+    pub is_dump: bool,
+    /// The process's user.
+    #[prost(uint32, tag = 4)]
+    pub owner: u32,
+    /// Whether the process had the recorder's root directory.
+    #[prost(bool, tag = 5)]
+    pub shares_root: bool,
+    /// As in `/proc/PID/stat`.
+    #[prost(uint64, tag = 6)]
+    pub process_start_ticks: u64,
+    #[prost(uint64, tag = 7)]
+    pub process_start_unix_ns: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
@@ -174,6 +217,11 @@ pub struct Naming {
     pub frame: u32,
     #[prost(message, repeated, tag = 2)]
     pub places: Vec<Place>,
+    /// If this is not 0, it and the body replace the frame's too.
+    #[prost(uint32, tag = 3)]
+    pub image: u32,
+    #[prost(message, optional, tag = 4)]
+    pub body: Option<Body>,
 }
 
 /// A process from a fork or an exec up to its next exec, its next name or its exit.

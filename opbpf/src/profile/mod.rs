@@ -3,6 +3,7 @@
 
 pub mod file;
 pub mod format;
+mod late;
 mod model;
 #[cfg(test)]
 mod tests;

@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 use super::Totals;
 use super::file::{self, Piece};
 use super::format::{
-    Batch, Event, Frame, FrameKind, Function, Image, Place, Process, Record, Recording, Slice,
-    Thread,
+    Batch, Event, Frame, FrameKind, Function, Image, JitFile, Place, Process, Record, Recording,
+    Slice, Thread,
 };
 use crate::text;
 
@@ -43,10 +43,11 @@ pub struct Profile {
     pub totals: Vec<Totals>,
     /// What the recorder warned of, and what is wrong with the file.
     pub notes: Vec<String>,
-    images: Table<Image>,
-    functions: Table<Function>,
-    source_files: Table<String>,
-    frames: Table<Frame>,
+    pub(super) jit_files: Vec<JitFile>,
+    pub(super) images: Table<Image>,
+    pub(super) functions: Table<Function>,
+    pub(super) source_files: Table<String>,
+    pub(super) frames: Table<Frame>,
     stacks: Table<Stack>,
     processes: Table<Process>,
     threads: Table<Thread>,
@@ -60,11 +61,17 @@ struct Stack {
 }
 
 /// Item 0 is the stand-in.
-struct Table<T>(Vec<T>);
+pub(super) struct Table<T>(pub Vec<T>);
 
 impl<T: Clone> Table<T> {
     fn new(stand_in: T) -> Self {
         Self(vec![stand_in])
+    }
+
+    /// Returns its number.
+    pub fn add(&mut self, item: T) -> u32 {
+        self.0.push(item);
+        self.0.len() as u32 - 1
     }
 
     fn get(&self, number: u32) -> &T {
@@ -166,6 +173,7 @@ impl Profile {
             samples: Vec::new(),
             totals: Vec::new(),
             notes: Vec::new(),
+            jit_files: Vec::new(),
             images: Table::new(Image::default()),
             functions: Table::new(Function {
                 name: lost(),
@@ -219,9 +227,13 @@ impl Profile {
         {
             if let Some(frame) = self.frames.0.get_mut(naming.frame as usize) {
                 frame.places = naming.places;
+                if naming.image != 0 {
+                    (frame.image, frame.body) = (naming.image, naming.body);
+                }
             }
         }
         self.notes.extend(record.notes);
+        self.jit_files.extend(record.jit_files);
         record.slice.inspect(|slice| self.absorb_slice(slice));
         true
     }

@@ -126,7 +126,7 @@ fn numbers_that_refer_to_nothing_still_make_every_report() {
             stack_callers: vec![number(), number(), number()],
             stack_frames: vec![number(), number(), number()],
             threads: vec![Thread { process: number(), ..Default::default() }],
-            namings: vec![Naming { frame: number(), places }],
+            namings: vec![Naming { frame: number(), places, image: number(), body: None }],
             slice: Some(Slice {
                 start_ns: u64::MAX,
                 end_ns: number().into(),

@@ -108,10 +108,12 @@ impl Builder {
         })
     }
 
-    pub fn thread(&mut self, thread: Thread) -> u32 {
+    pub fn thread(&mut self, thread: &Thread) -> u32 {
         let process = self.process(thread.process);
-        self.threads.get_or_add(thread, |thread| {
-            let (tid, name) = (thread.tid.map_or(0, |tid| tid.0), thread.name.to_string());
+        self.threads.get_or_add(thread.clone(), |thread| {
+            let tid = thread.tid.map_or(0, |tid| tid.0);
+            let name =
+                thread.full_name.as_deref().map_or_else(|| thread.name.to_string(), String::from);
             push(
                 &mut self.record.threads,
                 &mut self.sizes.threads,
@@ -126,7 +128,7 @@ impl Builder {
             slice.accounts.iter().map(|account| (account.cpu, empty_batch(account))).collect();
         let mut rows: BTreeMap<(u32, u32, u32), (u64, u64)> = BTreeMap::new();
         for (tally, stack) in slice.resolved.tallies.iter().zip(stacks) {
-            let row = rows.entry((tally.cpu, self.thread(tally.thread), *stack)).or_default();
+            let row = rows.entry((tally.cpu, self.thread(&tally.thread), *stack)).or_default();
             *row = (row.0 + tally.count, row.1 + tally.period);
             if let Some(cut) = slice.resolved.chains[tally.chain].cut {
                 let batch = batches.entry(tally.cpu).or_default();

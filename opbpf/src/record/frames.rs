@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 
 use super::builder::{Builder, Numbering};
+use super::fileless::FilelessFrames;
 use super::lines::{Job, Unplaced};
 use crate::image::Image;
 use crate::profile::Cut;
@@ -16,14 +17,11 @@ use crate::units::{Address, ElfAddress, FileOffset, Time};
 
 pub struct Frames {
     debug_files: DebugFiles,
-    /// The start of the recording.
-    origin: Time,
     /// By the serial number of their image.
     files: HashMap<u64, FileFrames>,
     kernel: KernelSymbols,
     kernel_frames: Numbering<Address>,
-    /// By address space, since these addresses mean nothing in another.
-    fileless_frames: Numbering<(u64, Address, FrameKind)>,
+    pub fileless: FilelessFrames,
     cut_frames: Numbering<Cut>,
 }
 
@@ -37,7 +35,8 @@ struct FileFrames {
     unplaced: Vec<Unplaced>,
 }
 
-fn frame(kind: FrameKind, function: u32, address: Address) -> Frame {
+/// A frame with one place and no line.
+pub fn frame(kind: FrameKind, function: u32, address: Address) -> Frame {
     let places = vec![Place { function, ..Place::default() }];
     Frame { kind: kind.into(), address: address.0, places, ..Frame::default() }
 }
@@ -46,11 +45,10 @@ impl Frames {
     pub fn new(debug_files: DebugFiles, origin: Time) -> Self {
         Self {
             debug_files,
-            origin,
             files: HashMap::default(),
             kernel: KernelSymbols::default(),
             kernel_frames: Numbering::default(),
-            fileless_frames: Numbering::default(),
+            fileless: FilelessFrames::new(origin),
             cut_frames: Numbering::default(),
         }
     }
@@ -125,24 +123,15 @@ impl Frames {
     }
 
     fn frame(&mut self, site: &Site, tally: &Tally, builder: &mut Builder) -> u32 {
-        let (kind, label, address) = match site {
-            Site::Kernel(address) => return self.kernel_frame(*address, builder),
+        match site {
+            Site::Kernel(address) => self.kernel_frame(*address, builder),
             Site::File { image, offset, address } => {
-                return self.file(image).frame(*offset, *address, builder);
+                self.file(image).frame(*offset, *address, builder)
             }
-            Site::Anonymous(address) => (FrameKind::Anonymous, "[anonymous code]", *address),
-            Site::Unknown(address) => (FrameKind::Unknown, "[unknown]", *address),
-        };
-        let process = tally.thread.process;
-        self.fileless_frames.get_or_add((process.space, address, kind), |_| {
-            let frame = Frame {
-                image: builder.image(label.into(), &[]),
-                process: builder.process(process),
-                first_seen_ns: tally.first.since(self.origin).as_nanos() as u64,
-                ..frame(kind, builder.function(Name::placeholder(label)), address)
-            };
-            builder.add_frame(frame)
-        })
+            Site::Java(word, frame) => self.fileless.java(*word, frame.as_deref(), tally, builder),
+            Site::Generated(naming) => self.fileless.generated(naming, tally, builder),
+            Site::Unknown(address) => self.fileless.unknown(*address, tally, builder),
+        }
     }
 
     fn kernel_frame(&mut self, address: Address, builder: &mut Builder) -> u32 {

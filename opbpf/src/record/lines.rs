@@ -64,7 +64,11 @@ impl Done {
                 line: source.line,
             };
             let places = sources.into_iter().enumerate().map(place).collect();
-            builder.record.namings.push(Naming { frame: unplaced.frame, places });
+            builder.record.namings.push(Naming {
+                frame: unplaced.frame,
+                places,
+                ..Naming::default()
+            });
         }
         Ok(())
     }

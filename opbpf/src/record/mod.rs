@@ -3,6 +3,7 @@
 
 mod builder;
 mod collector;
+mod fileless;
 mod frames;
 mod lines;
 mod output;

@@ -20,8 +20,6 @@ use crate::symbols::DebugFiles;
 use crate::target::{CpuList, Found, Watch};
 use crate::units::{Pid, Time};
 
-/// The longest that news of a mapping waits when nothing wakes the recorder.
-const VISIT_INTERVAL: Duration = Duration::from_millis(25);
 /// How long an interrupted recorder waits for its command to exit, or for a write to return.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -161,7 +159,8 @@ impl Session {
         loop {
             let now = Time::now();
             let due = [slice_end, end, if now < begin { begin } else { Time::NEVER }];
-            let patience = due.iter().map(|due| due.since(now)).fold(VISIT_INTERVAL, Duration::min);
+            let patience =
+                due.iter().map(|due| due.since(now)).fold(collector.patience(), Duration::min);
             let watched = self.watches.iter().flatten().map(Watch::as_fd);
             // While the disk stalls, the kernel's tables count what they cannot hold.
             let is_stalled = self.writer.is_behind();
@@ -191,14 +190,14 @@ impl Session {
             news.into_iter().for_each(&mut *tell);
 
             if is_stalled && !is_over {
-                slice_end = now.plus(VISIT_INTERVAL);
+                slice_end = now.plus(collector.patience());
                 continue;
             }
             collector.visit();
             let images = collector.take_newly_used();
             let mut is_writing = images.is_empty() || self.writer.send(Work::Prepare(images));
             if is_over || now >= slice_end || collector.is_slice_large() {
-                let slice = collector.end_slice()?;
+                let slice = collector.end_slice(is_over)?;
                 samples += slice.accounts.iter().map(|account| account.counters.taken).sum::<u64>();
                 while slice_end <= slice.end {
                     slice_end = slice_end.plus(self.options.slice);

@@ -170,6 +170,7 @@ impl Writer {
     fn add_slice(&mut self, mut slice: Slice) {
         let news = std::mem::take(&mut slice.kernel_code);
         let stacks = self.frames.stacks(&slice.resolved, news, &mut self.builder);
+        self.frames.fileless.take_news(std::mem::take(&mut slice.jit_news), &mut self.builder);
         let recording = &self.written.recording;
         let origin = Time(recording.start_monotonic_ns);
         self.builder.set_slice(&slice, &stacks, origin, recording.events[0].period);

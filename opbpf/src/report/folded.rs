@@ -37,12 +37,12 @@ pub fn write(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
 }
 
 fn name(label: &Label<'_>) -> String {
-    match (label.symbol, label.line_text()) {
-        (Some(symbol), Some(line)) => field(&format!("{} ({line})", symbol.bare)),
-        (Some(symbol), None) => field(symbol.bare),
-        (None, _) if label.image_name().is_empty() => "[cut]".into(),
-        (None, _) => field(label.image_name()),
-    }
+    let Some(symbol) = label.symbol else {
+        return field(Some(label.image_name()).filter(|it| !it.is_empty()).unwrap_or("[cut]"));
+    };
+    let line = label.line_text().map(|line| format!(" ({line})"));
+    let body = label.body_text().map(|body| format!(" [{body}]"));
+    field(&format!("{}{}{}", symbol.bare, line.unwrap_or_default(), body.unwrap_or_default()))
 }
 
 /// The format has no escapes, so a name cannot keep its semicolons, nor be empty.

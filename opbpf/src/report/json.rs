@@ -67,6 +67,10 @@ fn row(row: &Row<'_>) -> Value {
             label.symbol.filter(|it| it.full != it.bare).map(|symbol| json!(symbol.full)),
         ),
         ("image", label.image.map(|path| json!((!path.is_empty()).then_some(path)))),
+        ("runtime", label.body.map(|(body, _)| json!(body.runtime))),
+        ("tier", label.body.map(|(body, _)| json!((!body.tier.is_empty()).then_some(&body.tier)))),
+        ("body", label.body.map(|(body, _)| json!((body.number != 0).then_some(body.number)))),
+        ("inlined", label.body.map(|(_, is_inlined)| json!(is_inlined))),
         ("file", label.line.map(|(file, _)| json!((!file.is_empty()).then_some(file)))),
         ("line", label.line.map(|(_, line)| json!((line != 0).then_some(line)))),
     ];

@@ -80,6 +80,8 @@ pub struct Options {
     pub filter: Filter,
     /// Counts inlined functions as the function that they were inlined into.
     pub hide_inlined: bool,
+    /// Splits each function of generated code into its compiled bodies.
+    pub split_bodies: bool,
     /// Roots a tree at the sampled functions, with their callers below them.
     pub callers: bool,
     pub order: Order,

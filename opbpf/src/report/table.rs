@@ -27,6 +27,7 @@ pub fn write_rows(view: &View<'_>, output: &mut dyn Write) -> io::Result<()> {
         ("Thread", options.has(Key::Thread)),
         ("CPU", options.has(Key::Cpu)),
         ("Image", options.has_labels()),
+        ("Body", options.split_bodies && options.has_symbols()),
         ("Line", options.has(Key::Line)),
         ("Symbol", options.has_symbols()),
     ];
@@ -67,6 +68,10 @@ fn cells(view: &View<'_>, row: &Row<'_>) -> Vec<String> {
         label
             .image
             .map(|path| if label.symbol.is_some() { label.image_name() } else { path }.to_owned()),
+        label
+            .symbol
+            .filter(|_| view.options.split_bodies)
+            .map(|_| label.body_text().unwrap_or_default()),
         label.line.map(|_| label.line_text().unwrap_or_else(|| "?".into())),
         label.symbol.map(|symbol| symbol.full.to_owned()),
     ];

@@ -102,9 +102,13 @@ fn item_text(view: &View<'_>, item: Item) -> String {
     };
     let Some(symbol) = label.symbol else { return label.image.unwrap_or_default().into() };
     let image = Some(label.image_name().to_owned()).filter(|image| !symbol.full.starts_with(image));
-    [Some(symbol.full.to_owned()), label.line_text(), image]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join("  ")
+    [
+        Some(symbol.full.to_owned()),
+        label.line_text(),
+        label.body_text().map(|it| format!("[{it}]")).or(image),
+    ]
+    .into_iter()
+    .flatten()
+    .collect::<Vec<_>>()
+    .join("  ")
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::filter::Patterns;
 use super::{Format, Key, Options};
-use crate::profile::format::{Event, Place};
+use crate::profile::format::{Body, Event, Frame, Place};
 use crate::profile::{Profile, Sample, Totals};
 
 /// Parts that are not among the keys are `None`.
@@ -27,6 +27,8 @@ pub(super) struct Label<'a> {
     /// File and number; empty and 0 if not known.
     pub line: Option<(&'a str, u32)>,
     pub image: Option<&'a str>,
+    /// With whether the function is only inlined there.
+    pub body: Option<(&'a Body, bool)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -128,9 +130,8 @@ impl<'a> View<'a> {
                 let frame = profile.frame(frame);
                 let shown =
                     if options.hide_inlined || !options.has_symbols() { 1 } else { usize::MAX };
-                let label =
-                    |place: &Place| labels.number(label(profile, options, frame.image, place));
-                frame.places.iter().take(shown).rev().map(label).collect()
+                let label = |depth: usize| labels.number(label(profile, options, frame, depth));
+                (0..frame.places.len().min(shown)).rev().map(label).collect()
             });
         }
         Self {
@@ -191,11 +192,14 @@ fn symbol<'a>(profile: &'a Profile, place: &Place) -> Symbol<'a> {
     Symbol { bare: &function.name, full }
 }
 
-fn label<'a>(profile: &'a Profile, options: &Options, image: u32, place: &Place) -> Label<'a> {
+fn label<'a>(profile: &'a Profile, options: &Options, frame: &'a Frame, depth: usize) -> Label<'a> {
+    let place = &frame.places[depth];
+    let splits = options.split_bodies && options.has_symbols();
     Label {
         symbol: options.has_symbols().then(|| symbol(profile, place)),
         line: options.has(Key::Line).then(|| (profile.source_file(place.source_file), place.line)),
-        image: options.has_labels().then(|| profile.image(image).path.as_str()),
+        image: options.has_labels().then(|| profile.image(frame.image).path.as_str()),
+        body: frame.body.as_ref().filter(|_| splits).map(|body| (body, depth > 0)),
     }
 }
 
@@ -213,6 +217,15 @@ impl Label<'_> {
     /// The last part of the image's path.
     pub fn image_name(&self) -> &str {
         file_name(self.image.unwrap_or_default())
+    }
+
+    /// As `HotSpot C2 #812`, if bodies are split and this has one.
+    pub fn body_text(&self) -> Option<String> {
+        let (body, is_inlined) = self.body?;
+        let number = if body.number == 0 { String::new() } else { format!("#{}", body.number) };
+        let parts =
+            [if is_inlined { "inlined in" } else { "" }, &body.runtime, &body.tier, &number];
+        Some(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" "))
     }
 
     /// As `file.c:12`, if it is among the keys and known.

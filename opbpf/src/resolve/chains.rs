@@ -4,6 +4,7 @@
 use foldhash::HashMap;
 use opbpf_common::hash::mix;
 use opbpf_common::unwind::End;
+use opbpf_common::unwind::hotspot::JavaFrame;
 
 /// 8 MB, and four times that while they are resolved.
 const MAX_WORDS: usize = 1 << 20;
@@ -32,7 +33,13 @@ impl Chains {
     pub fn insert(&mut self, id: u64, epoch: u32, frames: &[u64], end: End) {
         self.by_id.entry(id).or_insert_with(|| {
             self.words += frames.len() + OVERHEAD_WORDS;
-            RawChain { callers: frames.get(1..).unwrap_or_default().into(), end, epoch }
+            let is_frame =
+                |word: &u64| !matches!(JavaFrame::decode(*word), Some(JavaFrame::Method { .. }));
+            RawChain {
+                callers: frames.iter().skip(1).copied().filter(is_frame).collect(),
+                end,
+                epoch,
+            }
         });
     }
 

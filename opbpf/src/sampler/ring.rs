@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::Result;
 use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::Pod;
-use opbpf_common::messages::{Chain, Head, Kind, Spill, Vacancy};
+use opbpf_common::messages::{Chain, Head, Kind, Sighting, Spill, Vacancy};
 
 use crate::units::Time;
 
@@ -17,6 +17,7 @@ pub enum Message<'a> {
     /// With its copy of the stack.
     Spill(&'a Spill, &'a [u64]),
     Vacancy(&'a Vacancy),
+    Sighting(&'a Sighting),
 }
 
 impl Ring {
@@ -40,6 +41,7 @@ impl Ring {
                     let (spill, stack) = split(words);
                     Message::Spill(spill, stack)
                 }
+                Kind::SIGHTING => Message::Sighting(split(words).0),
                 _ => Message::Vacancy(split(words).0),
             });
             if Time(head.time_ns) > until {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::HashMap;
@@ -14,8 +13,9 @@ use crate::sampler::Change;
 use crate::target::procfs;
 use crate::units::{Address, Pid, ThreadName, Time};
 
-/// How often a process that runs code of unknown origin has its mappings read again.
-const RECHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// A process that runs code of unknown origin has its mappings read again, but for no more than
+/// this share of the time.
+const RECHECK_PERCENT: u32 = 2;
 
 pub struct History {
     processes: HashMap<Pid, Process>,
@@ -51,6 +51,11 @@ impl History {
     /// The address space that `pid` had at `time`.
     pub fn space(&self, pid: Pid, time: Time) -> Option<&Space> {
         self.processes.get(&pid)?.spaces.iter().rfind(|space| space.born <= time)
+    }
+
+    /// `None` once it has been forgotten.
+    pub fn space_by_serial(&self, pid: Pid, serial: u64) -> Option<&Space> {
+        self.processes.get(&pid)?.spaces.iter().rfind(|space| space.serial == serial)
     }
 
     /// The address space that `pid` has now.
@@ -126,16 +131,22 @@ impl History {
         }
     }
 
-    /// A target ran code at `time` that no record told of: its fork was lost, say, or it used
-    /// `mremap`. Reads its mappings again, which serves its later samples.
-    pub fn recheck(&mut self, pid: Pid, time: Time) {
+    /// A target ran code at `address` and `time` that no record told of: its fork was lost, say, or
+    /// it used `mremap`. Reads its mappings again. That serves its later samples, and this one too
+    /// if the code is generated, since the mapping has no say in the name of that.
+    pub fn recheck(&mut self, pid: Pid, address: Address, time: Time) {
+        let start = Time::now();
         match self.followed(pid, time) {
-            Some(space) if time.since(space.synchronized) < RECHECK_INTERVAL => return,
+            Some(space) if start < space.next_recheck => return,
             Some(_) => {}
             None => self.begin(pid, procfs::name(pid).unwrap_or_default(), time, None),
         }
-        self.synchronize(pid, Time::now(), None);
+        self.synchronize(pid, start, None);
         self.processes.entry(pid).and_modify(|process| process.is_in_doubt = true);
+        if let Some(space) = self.followed(pid, time) {
+            space.mappings.backdate(address, &Code::Anonymous, time);
+            space.next_recheck = start.plus(Time::now().since(start) * (100 / RECHECK_PERCENT));
+        }
     }
 
     /// Forgets what no sample from `time` on can need.
@@ -172,7 +183,8 @@ impl History {
             mappings: parent.and(origin).map_or_else(Timeline::new, |it| it.mappings.fork()),
             born,
             root: origin.map_or(self.images.own_root(), |origin| &origin.root).clone(),
-            synchronized: Time::default(),
+            jitdump: None,
+            next_recheck: Time::default(),
         };
         let mut spaces = self.processes.remove(&pid).map(|it| it.spaces).unwrap_or_default();
         spaces.push(space);
@@ -185,7 +197,7 @@ impl History {
         let Some(process) = self.processes.get_mut(&pid) else { return false };
         let space = process.spaces.last_mut().expect("a process has a space");
         let files = procfs::executable_mappings(pid);
-        space.synchronized = Time::now();
+        let read_at = Time::now();
         process.is_in_doubt |= files.is_none();
         if let Some(file) = files.iter().flatten().next() {
             self.images.refresh_root(file.thread, &mut space.root);
@@ -193,13 +205,22 @@ impl History {
         let mapped = (files.iter().flatten())
             .map(|file| (file.addresses.clone(), code_of(&mut self.images, space, file, None)))
             .collect();
-        space.mappings.resynchronize(mapped, lost_since, valid_from.unwrap_or(space.synchronized));
+        space.mappings.resynchronize(mapped, lost_since, valid_from.unwrap_or(read_at));
         files.is_some()
     }
 }
 
 fn code_of(images: &mut Images, space: &mut Space, file: &MappedFile, since: Option<Time>) -> Code {
     let base = Address(file.addresses.start.0.wrapping_sub(file.offset.0));
-    let image = images.find(file, since, &mut space.root);
-    image.map_or(Code::Anonymous, |image| Code::File { image, base })
+    match images.find(file, since, &mut space.root) {
+        Some(image) if !image.is_generated => Code::File { image, base },
+        other => {
+            let is_jitdump = |name: &[u8]| name.starts_with(b"jit-") && name.ends_with(b".dump");
+            let dump = other.filter(|it| {
+                it.path.file_name().is_some_and(|name| is_jitdump(name.as_encoded_bytes()))
+            });
+            space.jitdump = space.jitdump.take().or(dump);
+            Code::Anonymous
+        }
+    }
 }

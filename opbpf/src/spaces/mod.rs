@@ -7,3 +7,4 @@ mod timeline;
 
 pub use self::history::History;
 pub use self::space::{Code, Space};
+pub use self::timeline::Timeline;

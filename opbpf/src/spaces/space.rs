@@ -13,17 +13,32 @@ pub struct Space {
     /// That of the main thread.
     pub name: ThreadName,
     pub mappings: Timeline<Code>,
-    pub(super) born: Time,
-    pub(super) root: Arc<Root>,
-    /// When `/proc` was last read for it.
-    pub(super) synchronized: Time,
+    /// 0 if that was before the recording.
+    pub born: Time,
+    pub root: Arc<Root>,
+    /// A JIT compiler announces its jitdump by mapping it as if it were code.
+    pub jitdump: Option<Arc<Image>>,
+    /// Until then, `/proc` is not read again for code of unknown origin.
+    pub(super) next_recheck: Time,
+}
+
+impl Space {
+    pub fn has_generated_code(&self) -> bool {
+        self.mappings
+            .current()
+            .any(|it| it.code == Code::Anonymous && !is_kernel_or_vsyscall(it.addresses.start))
+    }
+}
+
+fn is_kernel_or_vsyscall(address: Address) -> bool {
+    address.0 >> 63 == 1
 }
 
 #[derive(Clone)]
 pub enum Code {
     /// `base` is the address that the start of the file would have.
     File { image: Arc<Image>, base: Address },
-    /// Memory that is no file's, such as a JIT compiler's.
+    /// Memory that is no binary's, such as a JIT compiler's.
     Anonymous,
 }
 

@@ -90,6 +90,24 @@ impl<Code: Clone + PartialEq> Timeline<Code> {
         self.remove(addresses, |mapping| (mapping.confirmed < time).then_some(time));
     }
 
+    /// Whatever is at `addresses` was there only until `time`.
+    pub fn end(&mut self, addresses: &Range<Address>, time: Time) {
+        self.remove(addresses, |_| Some(time));
+    }
+
+    pub fn has_any_in(&self, addresses: &Range<Address>) -> bool {
+        !self.overlapping(addresses).is_empty()
+    }
+
+    /// If `code` is at `address` now, it was there at `time` already.
+    pub fn backdate(&mut self, address: Address, code: &Code, time: Time) {
+        let last = self.current.range_mut(..=address).next_back().map(|(_, mapping)| mapping);
+        if let Some(mapping) = last.filter(|it| it.addresses.contains(&address) && it.code == *code)
+        {
+            mapping.from = mapping.from.min(time);
+        }
+    }
+
     /// Makes up for reports that were lost from `since` on, given what is mapped at `now`. What has
     /// gone may have gone at any moment in between, so it is trusted only up to `since`.
     pub fn resynchronize(&mut self, mapped: Vec<(Range<Address>, Code)>, since: Time, now: Time) {

@@ -130,6 +130,25 @@ impl SymbolTable {
     }
 }
 
+/// The symbols that a 64-bit `file` exports under `prefix`, by the rest of their names.
+pub fn exports(file: &ImageFile, prefix: &str) -> Vec<(String, ElfAddress)> {
+    let read = || -> Option<_> {
+        let sections = &file.layout()?.sections;
+        let section = sections.iter().find(|section| section.kind == elf::SHT_DYNSYM)?;
+        Some((
+            section.read(&file.contents)?,
+            sections.get(section.link as usize)?.read(&file.contents)?,
+        ))
+    };
+    let (data, strings) = read().unwrap_or_default();
+    let export = |symbol: &Sym64<LE>| {
+        let name =
+            str::from_utf8(string_at(&strings, symbol.st_name(LE))).ok()?.strip_prefix(prefix)?;
+        Some((name.to_owned(), ElfAddress(symbol.st_value(LE))))
+    };
+    object::slice_from_all_bytes(&data).unwrap_or_default().iter().filter_map(export).collect()
+}
+
 fn name_of<'a>(string_tables: &'a [Vec<u8>], symbol: &Symbol) -> &'a [u8] {
     string_at(&string_tables[usize::from(symbol.string_table)], symbol.name)
 }

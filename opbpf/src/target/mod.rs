@@ -2,6 +2,7 @@
 
 mod command;
 mod cpus;
+mod memory;
 pub(crate) mod procfs;
 mod watch;
 
@@ -17,6 +18,7 @@ use opbpf_common::settings::Scope;
 pub(crate) use self::command::Launcher;
 pub use self::command::NotStarted;
 pub use self::cpus::CpuList;
+pub(crate) use self::memory::Memory;
 pub(crate) use self::watch::Watch;
 use crate::sampler::TargetSet;
 use crate::units::Pid;

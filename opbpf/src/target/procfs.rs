@@ -6,6 +6,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
 
 use crate::image::{FileId, MappedFile};
 use crate::units::{Address, FileOffset, Pid, ThreadName};
@@ -31,6 +34,27 @@ pub fn status_field(pid: Pid, name: &str) -> Option<String> {
     let status = read_text(pid.proc("status"))?;
     let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
     Some(value.trim().to_owned())
+}
+
+/// The id of a process's thread as that process sees it.
+pub fn innermost_id(pid: Pid, thread: Pid) -> Option<Pid> {
+    let status = read_text(pid.proc(&format!("task/{thread}/status")))?;
+    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    ids.map_or(Some(thread), |ids| ids.split_whitespace().last()?.parse().ok().map(Pid))
+}
+
+/// The user who owns the files that a process creates.
+pub fn file_owner(pid: Pid) -> Option<u32> {
+    status_field(pid, "Uid")?.split_whitespace().last()?.parse().ok()
+}
+
+/// When a process started, in hundredths of a second since boot, and how long ago that is.
+pub fn start(pid: Pid) -> Option<(u64, Duration)> {
+    // This is field 22, and the name before it may hold anything.
+    let ticks: u64 =
+        read_text(pid.proc("stat"))?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+    Some((ticks, uptime.saturating_sub(Duration::from_millis(ticks.saturating_mul(10)))))
 }
 
 pub fn name(pid: Pid) -> Option<ThreadName> {

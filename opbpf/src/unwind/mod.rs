@@ -2,6 +2,7 @@
 //! sample. The recorder finishes that sample with the same unwinder, builds the tables that it
 //! meets on the way, and publishes the process, so that the kernel manages alone from then on.
 
+mod overlay;
 mod publisher;
 mod rows;
 mod spill;
@@ -10,6 +11,8 @@ mod tables;
 mod tests;
 mod x86_64;
 
+pub use self::overlay::Overlay;
 pub use self::publisher::Publisher;
-pub use self::spill::finish;
+pub use self::spill::{Generated, finish};
 pub use self::tables::{Full, Tables};
+pub use self::x86_64::rules_of_one_function;

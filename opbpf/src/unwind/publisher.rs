@@ -3,12 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
-use opbpf_common::arena::{self, MAX_RANGES, PROCESS_WAYS, Range};
+use opbpf_common::arena::{self, MAX_RANGES, PROCESS_WAYS, Range, Rules};
 
+use super::Overlay;
 use super::tables::{Full, Tables};
+use crate::painting::Painting;
 use crate::sampler::SharedWords;
 use crate::spaces::{Code, History, Space};
-use crate::units::{Address, Pid, Time};
+use crate::units::{Pid, Time};
 
 pub struct Publisher {
     /// The kernel's process table.
@@ -23,6 +25,7 @@ struct Publication {
     /// The counters of the space's timeline when it was published.
     changes: u64,
     removals: u64,
+    overlay_version: u64,
     generation: u32,
     slot_value: u64,
 }
@@ -49,11 +52,15 @@ impl Publisher {
     pub fn publish(
         &mut self,
         space: &Space,
+        overlay: &Overlay,
         incarnation: u64,
         tables: &mut Tables,
     ) -> Result<(), Full> {
         let mappings = &space.mappings;
-        let before = self.published.get(&space.pid).filter(|it| it.space == space.serial);
+        let before = self
+            .published
+            .get(&space.pid)
+            .filter(|it| it.space == space.serial && it.overlay_version == overlay.version);
         let slot = self.slot_for(space.pid);
         let in_kernel = slot.load(Ordering::Relaxed);
         if before.is_some_and(|it| it.changes == mappings.changes() && it.slot_value == in_kernel) {
@@ -64,11 +71,21 @@ impl Publisher {
             // The sampler uses 0 for none.
             None => self.last_generation.checked_add(1).unwrap_or(1),
         };
-        let ranges = merged_ranges(space);
-        let head = arena::Space { incarnation, generation, ranges: ranges.len() as u32 };
-        let mut words = head.encode().to_vec();
-        for (start, end, code) in ranges {
-            words.extend(Range { start: start.0, end: end.0, rules: tables.rules(code)? }.encode());
+        let mut ranges = Painting::default();
+        for mapping in mappings.current() {
+            if mapping.code != Code::Anonymous || !overlay.hides_generated_code {
+                ranges.paint(mapping.addresses.clone(), Some(tables.rules(&mapping.code)?));
+            }
+        }
+        for (addresses, rule) in overlay.rules.ranges() {
+            ranges.paint(addresses, Some(Rules::Fixed(rule.pack())));
+        }
+        let jvm = overlay.jvm.map_or(Ok(0), |jvm| tables.store(bytemuck::cast_slice(&[jvm])))?;
+        let count = ranges.ranges().count().min(MAX_RANGES as usize);
+        let mut words =
+            arena::Space { incarnation, generation, ranges: count as u32, jvm }.encode().to_vec();
+        for (addresses, rules) in ranges.ranges().take(count) {
+            words.extend(Range { start: addresses.start.0, end: addresses.end.0, rules }.encode());
         }
         let slot_value = arena::join(space.pid.0, tables.store(&words)?);
         slot.store(slot_value, Ordering::Release);
@@ -78,8 +95,14 @@ impl Publisher {
             self.last_generation = generation;
         }
         let (changes, removals) = (mappings.changes(), mappings.removals());
-        let publication =
-            Publication { space: space.serial, changes, removals, generation, slot_value };
+        let publication = Publication {
+            space: space.serial,
+            changes,
+            removals,
+            overlay_version: overlay.version,
+            generation,
+            slot_value,
+        };
         self.published.insert(space.pid, publication);
         Ok(())
     }
@@ -112,7 +135,7 @@ impl Publisher {
         self.generations.retain(|_, generation| generation.in_use_at >= time);
     }
 
-    fn withdraw(&self, pid: Pid) {
+    pub fn withdraw(&self, pid: Pid) {
         self.owned_by(pid, pid.0).inspect(|slot| slot.store(0, Ordering::Release));
     }
 
@@ -130,19 +153,4 @@ impl Publisher {
         (self.owned_by(pid, pid.0).or_else(|| self.owned_by(pid, 0)))
             .unwrap_or_else(|| &self.set(pid)[fastrand::usize(..PROCESS_WAYS)])
     }
-}
-
-/// The current mappings, with neighbours of the same code joined.
-fn merged_ranges(space: &Space) -> Vec<(Address, Address, &Code)> {
-    let mut ranges: Vec<(Address, Address, &Code)> = Vec::new();
-    for mapping in space.mappings.current() {
-        match ranges.last_mut() {
-            Some((_, end, code)) if *end == mapping.addresses.start && **code == mapping.code => {
-                *end = mapping.addresses.end;
-            }
-            _ => ranges.push((mapping.addresses.start, mapping.addresses.end, &mapping.code)),
-        }
-    }
-    ranges.truncate(MAX_RANGES as usize);
-    ranges
 }

@@ -1,10 +1,10 @@
 //! Builds the rows of one chunk of a file.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use opbpf_common::arena::{CHUNK_BITS, encode_row};
 use opbpf_common::unwind::x86_64::Rule;
+use opbpf_common::unwind::{End, PackedRule};
 
 use super::x86_64;
 use crate::image::{ImageFile, Layout};
@@ -14,15 +14,16 @@ use crate::units::{ElfAddress, FileOffset};
 const MARGIN_BYTES: u64 = 256;
 
 /// A stretch of code, onto which rules are painted. Later ones cover earlier ones.
-pub struct Canvas {
+pub struct Canvas<'a> {
     addresses: Range<ElfAddress>,
-    /// Each holds up to the next.
-    rules: BTreeMap<ElfAddress, Rule>,
+    /// For each byte, an index into `rules`.
+    bytes: &'a mut [u16],
+    rules: &'a mut Vec<PackedRule>,
     code: Vec<u8>,
     code_start: ElfAddress,
 }
 
-impl Canvas {
+impl Canvas<'_> {
     pub fn addresses(&self) -> &Range<ElfAddress> {
         &self.addresses
     }
@@ -40,20 +41,19 @@ impl Canvas {
     pub fn paint(&mut self, addresses: Range<ElfAddress>, rule: Rule) {
         let start = addresses.start.max(self.addresses.start);
         let end = addresses.end.min(self.addresses.end);
-        if start >= end {
-            return;
+        // No real code comes near a rule for each byte.
+        if let (true, Ok(index)) = (start < end, u16::try_from(self.rules.len())) {
+            let offset = |address: ElfAddress| (address.0 - self.addresses.start.0) as usize;
+            self.bytes[offset(start)..offset(end)].fill(index);
+            self.rules.push(rule.pack());
         }
-        let (_, &after) = self.rules.range(..=end).next_back().expect("the start has a rule");
-        self.rules.extract_if(start..end, |_, _| true).for_each(drop);
-        self.rules.insert(start, rule);
-        self.rules.insert(end, after);
     }
 }
 
 /// The encoded rows of chunk number `chunk`, the first of them at its start.
 pub fn build(file: &ImageFile, layout: &Layout, chunk: u64) -> Vec<u64> {
     let (chunk_start, chunk_end) = (chunk << CHUNK_BITS, (chunk + 1) << CHUNK_BITS);
-    let mut rules = BTreeMap::from([(chunk_start, Rule::FramePointer)]);
+    let (mut bytes, mut rules) = (vec![0; 1 << CHUNK_BITS], vec![PackedRule::NO_TABLE]);
     for segment in layout.code_segments() {
         let offsets = segment.offset.0..segment.offset.0 + segment.bytes;
         let (start, end) = (offsets.start.max(chunk_start), offsets.end.min(chunk_end));
@@ -64,19 +64,24 @@ pub fn build(file: &ImageFile, layout: &Layout, chunk: u64) -> Vec<u64> {
         let code_start = start.saturating_sub(MARGIN_BYTES).max(offsets.start);
         let code_bytes = (end + MARGIN_BYTES).min(offsets.end) - code_start;
         let Some(code) = file.contents.read(FileOffset(code_start), code_bytes) else {
-            return vec![encode_row(0, Rule::UnreadableFile.pack())];
+            return vec![encode_row(0, Rule::Stop(End::UnreadableFile).pack())];
         };
         let mut canvas = Canvas {
             addresses: address_of(start)..address_of(end),
-            rules: BTreeMap::from([(address_of(start), Rule::FramePointer)]),
+            bytes: &mut bytes[(start - chunk_start) as usize..(end - chunk_start) as usize],
+            rules: &mut rules,
             code,
             code_start: address_of(code_start),
         };
         x86_64::paint(&mut canvas, layout, file.call_frames());
-        let offset_of = |address: ElfAddress| address.0 - segment.address.0 + offsets.start;
-        rules.extend(canvas.rules.into_iter().map(|(address, rule)| (offset_of(address), rule)));
     }
-    let mut rules: Vec<(u64, Rule)> = rules.into_iter().filter(|(at, _)| *at < chunk_end).collect();
-    rules.dedup_by_key(|(_, rule)| *rule);
-    rules.into_iter().map(|(offset, rule)| encode_row(offset as u16, rule.pack())).collect()
+    let (mut rows, mut offset, mut last) = (Vec::new(), 0, None);
+    for run in bytes.chunk_by(|a, b| a == b) {
+        let rule = rules[usize::from(run[0])];
+        if last.replace(rule) != Some(rule) {
+            rows.push(encode_row(offset as u16, rule));
+        }
+        offset += run.len();
+    }
+    rows
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use opbpf_common::arena::{self, CHUNK_BITS, Directory, Rules};
 use opbpf_common::unwind::x86_64::Rule;
-use opbpf_common::unwind::{Miss, PackedRule};
+use opbpf_common::unwind::{End, Miss, PackedRule};
 
 use super::rows;
 use crate::image::{Image, ImageFile};
@@ -63,14 +63,14 @@ impl Tables {
 
     pub(super) fn rules(&mut self, code: &Code) -> Result<Rules, Full> {
         let fixed = |rule: Rule| Ok(Rules::Fixed(rule.pack()));
-        let Code::File { image, base } = code else { return fixed(Rule::FramePointer) };
+        let Code::File { image, base } = code else { return fixed(Rule::Generated) };
         if let Some((_, directory)) = self.directories.get(&image.serial) {
             return Ok(Rules::File { base: base.0, directory: *directory });
         }
-        let Some(file) = &image.file else { return fixed(Rule::UnreadableFile) };
+        let Some(file) = &image.file else { return fixed(Rule::Stop(End::UnreadableFile)) };
         let layout = match file.layout() {
             Some(layout) if layout.is_64_bit => layout,
-            Some(_) => return fixed(Rule::Unsupported),
+            Some(_) => return fixed(Rule::Stop(End::UnsupportedRule)),
             None => return fixed(Rule::FramePointer),
         };
         let end = layout.code_segments().map(|it| it.offset.0 + it.bytes).max().unwrap_or(0);

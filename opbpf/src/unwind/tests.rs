@@ -113,7 +113,7 @@ fn a_damaged_binary_gives_ordered_rows_and_some_name() {
         }
         let debug_files = DebugFiles::new(file.root.clone(), &[]).unwrap();
         let mut symbols = FileSymbols::read(
-            &Image { serial: 1, path: "true".into(), file: Some(file) },
+            &Image { serial: 1, path: "true".into(), file: Some(file), is_generated: false },
             &debug_files,
         );
         assert!(

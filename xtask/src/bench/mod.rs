@@ -1,23 +1,28 @@
-//! Measures opbpf beside perf and beside the kernel's own stack walk. Every figure that is judged
-//! is a ratio within one round, and the median of the rounds. `docs/benchmark.md` has the method.
+//! Measures opbpf beside perf, async-profiler and the kernel's own stack walk. A comparison is made
+//! within one round, and judged by the median of the rounds. `docs/benchmark.md` has the method.
 
 mod bpf_time;
+mod java;
 mod runs;
 mod usage;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 
+use self::java::JavaRound;
 use self::runs::{Bench, Round};
 use crate::shell::{self, Run, cargo};
-use crate::{ebpf, setup};
+use crate::{ebpf, runtimes, setup};
 
 #[derive(Args)]
 pub struct Arguments {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Run one part only
+    #[arg(long)]
+    only: Option<Part>,
     /// CPU seconds of each run of Python
     #[arg(long, default_value_t = 10)]
     seconds: u32,
@@ -26,21 +31,39 @@ pub struct Arguments {
     baseline: Option<PathBuf>,
 }
 
-struct Figure {
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Native,
+    Java,
+}
+
+struct Figure<R> {
     name: &'static str,
-    of: fn(&Round) -> f64,
+    of: fn(&R) -> f64,
     at_most: Option<f64>,
 }
 
-const fn shown(name: &'static str, of: fn(&Round) -> f64) -> Figure {
+const fn shown<R>(name: &'static str, of: fn(&R) -> f64) -> Figure<R> {
     Figure { name, of, at_most: None }
 }
 
-const fn judged(name: &'static str, of: fn(&Round) -> f64, at_most: f64) -> Figure {
+const fn judged<R>(name: &'static str, of: fn(&R) -> f64, at_most: f64) -> Figure<R> {
     Figure { name, of, at_most: Some(at_most) }
 }
 
-const FIGURES: &[Figure] = &[
+const JAVA_FIGURES: &[Figure<JavaRound>] = &[
+    shown("The JVM's slowdown under async-profiler (%)", |it| 100.0 * it.async_profiler_slowdown),
+    shown("The JVM's slowdown under opbpf (%)", |it| 100.0 * it.opbpf_slowdown),
+    judged(
+        "... less that under async-profiler (points)",
+        |it| 100.0 * (it.opbpf_slowdown - it.async_profiler_slowdown),
+        0.0,
+    ),
+    judged("CPU of the recorder once warm (% of the JVM's)", |it| 100.0 * it.recorder_share, 3.0),
+    judged("Peak resident memory of the recorder, eight JVMs (MB)", |it| it.crowd_peak_mb, 300.0),
+];
+
+const NATIVE_FIGURES: &[Figure<Round>] = &[
     shown("`bpf_get_stack`, 35 frames of C with frame pointers (µs)", |it| it.baseline_us),
     shown("Sampler, the same C without them (µs)", |it| it.c_us),
     judged("... as a ratio", |it| it.c_us / it.baseline_us, 1.0),
@@ -71,33 +94,44 @@ const FIGURES: &[Figure] = &[
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Some(baseline) = &arguments.baseline else { return prepare_and_become_root() };
-    let bench = Bench::new(std::fs::read(baseline)?, arguments.seconds)?;
+    let mut missed = 0;
+    if arguments.only != Some(Part::Java) {
+        let bench = Bench::new(std::fs::read(baseline)?, arguments.seconds)?;
+        missed += measure(arguments.rounds, NATIVE_FIGURES, || bench.round())?;
+    }
+    if arguments.only != Some(Part::Native) {
+        let (opbpf, scratch) = (shell::target_folder().join("release/opbpf"), tempfile::tempdir()?);
+        missed += measure(arguments.rounds, JAVA_FIGURES, || java::round(&opbpf, scratch.path()))?;
+    }
+    ensure!(missed == 0, "{missed} figures missed their limits");
+    Ok(())
+}
+
+/// Prints a table, and returns how many of its figures missed their limits.
+fn measure<R>(count: u32, figures: &[Figure<R>], round: impl Fn() -> Result<R>) -> Result<u32> {
     let mut rounds = Vec::new();
-    for number in 1..=arguments.rounds {
-        eprintln!("round {number} of {}", arguments.rounds);
-        rounds.push(bench.round()?);
+    for number in 1..=count {
+        eprintln!("round {number} of {count}");
+        rounds.push(round()?);
     }
     println!("| Figure | Median | Range | Limit |\n|---|--:|--:|--:|");
     let mut missed = 0;
-    for figure in FIGURES {
+    for figure in figures {
         let mut values: Vec<f64> = rounds.iter().map(figure.of).collect();
         let median = median(&mut values);
         let is_met = figure.at_most.is_none_or(|limit| median <= limit);
         missed += u32::from(!is_met);
         let limit = figure.at_most.map(|limit| limit.to_string()).unwrap_or_default();
         let [median, least, most] = [median, values[0], values[values.len() - 1]].map(three_digits);
-        println!(
-            "| {} | {median} | {least} to {most} | {limit}{} |",
-            figure.name,
-            if is_met { "" } else { " MISSED" }
-        );
+        let verdict = if is_met { "" } else { " MISSED" };
+        println!("| {} | {median} | {least} to {most} | {limit}{verdict} |", figure.name);
     }
-    ensure!(missed == 0, "{missed} figures missed their limits");
-    Ok(())
+    Ok(missed)
 }
 
 fn prepare_and_become_root() -> Result<()> {
     setup::packages(&["gcc", "libc6-dev", "linux-perf", "python3"])?;
+    runtimes::fetch()?;
     cargo().args(["build", "--release", "--locked"]).run()?;
     let baseline = tempfile::NamedTempFile::new()?;
     std::fs::write(&baseline, ebpf::build("baseline")?)?;
@@ -114,5 +148,5 @@ fn median(values: &mut [f64]) -> f64 {
 }
 
 fn three_digits(value: f64) -> String {
-    format!("{value:.*}", (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize)
+    format!("{value:.*}", (2.0 - value.abs().log10().floor()).clamp(0.0, 5.0) as usize)
 }

@@ -3,10 +3,13 @@
 use bytemuck::{Pod, Zeroable};
 
 /// DWARF register numbers.
-pub(super) const RAX: u8 = 0;
+pub const RAX: u8 = 0;
 pub const RBX: u8 = 3;
+pub const RDI: u8 = 5;
 pub const RBP: u8 = 6;
 pub const RSP: u8 = 7;
+pub const R11: u8 = 11;
+pub const R13: u8 = 13;
 
 /// Bytes below the stack pointer that still belong to the running function. In an epilogue,
 /// compilers leave the rule for a register pointing at the slot from which it was just popped.

@@ -3,6 +3,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::RSP;
+use crate::unwind::End;
+
 /// Where a frame keeps its caller's rbp or rbx. Those two are followed, because callers find their
 /// own frames through them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,43 +33,44 @@ impl Slot {
     }
 }
 
+/// Where the return address is during a [`Rule::Handover`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReturnAt {
+    Register(u8),
+    /// `*rsp`
+    Top,
+    /// `*(rsp + 8)`, and the caller's rbp is `*rsp`.
+    AboveRbp,
+}
+
 /// Registers go by their DWARF numbers, 0 to 15.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     /// No table covers the code, so guess: `CFA = rbp + 16`, `rbp = *rbp`.
     FramePointer,
     /// `CFA = base + offset_bytes`, with the offset within [`Rule::OFFSET_BYTES`].
-    Offset {
-        base: u8,
-        offset_bytes: i32,
-        rbp: Slot,
-        rbx: Slot,
-    },
+    Offset { base: u8, offset_bytes: i32, rbp: Slot, rbx: Slot },
     /// `CFA = *(base + offset_bytes) + 8 * add_words`.
-    Indirect {
-        base: u8,
-        offset_bytes: i16,
-        add_words: u8,
-        rbp: Slot,
-        rbx: Slot,
-    },
+    Indirect { base: u8, offset_bytes: i16, add_words: u8, rbp: Slot, rbx: Slot },
     /// A 16-byte PLT entry: `CFA = rsp + 8`, and 8 more from byte `pushed_from` of the entry on.
-    Plt {
-        pushed_from: u8,
-    },
+    Plt { pushed_from: u8 },
     /// `CFA = rsp + offset_bytes`, and `register` holds the return address, as in `vfork`.
-    ReturnInRegister {
-        register: u8,
-        offset_bytes: i32,
-    },
+    ReturnInRegister { register: u8, offset_bytes: i32 },
     /// Around the system call in `clone`: `CFA = rsp + 8`, but the new thread has no caller.
     Clone,
     /// A signal handler returns here: the interrupted registers are in the `ucontext` at rsp.
     Signal,
-    /// The outermost frame.
-    Root,
-    Unsupported,
-    UnreadableFile,
+    /// The walk ends here.
+    Stop(End),
+    /// A JIT compiler's code, whose rule is guessed from its instructions.
+    Generated,
+    /// In this heap of HotSpot's code cache, whose own records give the rule.
+    JavaCode { heap: u8 },
+    /// A frame of HotSpot's interpreter: like [`Rule::FramePointer`], but the caller's stack
+    /// pointer is `*(rbp - 8)`. While it `is_unfinished`, it lacks its method.
+    Interpreted { is_unfinished: bool },
+    /// Into or out of an interpreted frame: the caller's stack pointer is in the register `sp`.
+    Handover { sp: u8, return_at: ReturnAt, enters_method: bool },
 }
 
 /// A [`Rule`] in the low 48 bits of a word: 4 bits of kind, 4 of register, 8 each for the slots of
@@ -78,6 +82,20 @@ pub struct PackedRule(pub u64);
 impl Rule {
     pub const OFFSET_BYTES: core::ops::Range<i64> = -(1 << 23)..1 << 23;
 
+    /// The rule where `words` have been pushed since the call.
+    #[inline(always)]
+    pub const fn pushed(words: i32, rbp: Slot) -> Self {
+        let offset_bytes = words.wrapping_mul(8).wrapping_add(8);
+        Self::Offset { base: RSP, offset_bytes, rbp, rbx: Slot::UNCHANGED }
+    }
+
+    /// For a frame of `bytes` in all, that starts with the return address and the caller's rbp.
+    #[inline(always)]
+    pub const fn whole_frame(bytes: i32) -> Self {
+        Self::Offset { base: RSP, offset_bytes: bytes, rbp: Slot(2), rbx: Slot::LOST }
+    }
+
+    #[inline(always)]
     pub const fn pack(self) -> PackedRule {
         const NONE: Slot = Slot::UNCHANGED;
         let (kind, register, rbp, rbx, operand): (u64, u8, Slot, Slot, i32) = match self {
@@ -92,9 +110,18 @@ impl Rule {
             }
             Self::Clone => (5, 0, NONE, NONE, 0),
             Self::Signal => (6, 0, NONE, NONE, 0),
-            Self::Root => (7, 0, NONE, NONE, 0),
-            Self::UnreadableFile => (8, 0, NONE, NONE, 0),
-            Self::Unsupported => (9, 0, NONE, NONE, 0),
+            Self::Stop(end) => (7, 0, NONE, NONE, end as i32),
+            Self::Generated => (8, 0, NONE, NONE, 0),
+            Self::JavaCode { heap } => (9, heap, NONE, NONE, 0),
+            Self::Interpreted { is_unfinished } => (10, 0, NONE, NONE, is_unfinished as i32),
+            Self::Handover { sp, return_at, enters_method } => {
+                let return_at = match return_at {
+                    ReturnAt::Register(number) => number as i32,
+                    ReturnAt::Top => 16,
+                    ReturnAt::AboveRbp => 17,
+                };
+                (11, sp, NONE, NONE, return_at << 1 | enters_method as i32)
+            }
         };
         PackedRule(
             kind | (register as u64 & 15) << 4
@@ -110,6 +137,12 @@ impl PackedRule {
     pub const MASK: u64 = (1 << Self::BITS) - 1;
     /// For code that no table covers.
     pub const NO_TABLE: Self = Rule::FramePointer.pack();
+
+    /// Whether the frame must be looked at in the process's memory before it can be left.
+    #[inline(always)]
+    pub const fn needs_inspection(self) -> bool {
+        self.0 & 8 != 0
+    }
 
     #[inline(always)]
     pub const fn unpack(self) -> Rule {
@@ -131,9 +164,19 @@ impl PackedRule {
             4 => Rule::ReturnInRegister { register, offset_bytes: operand },
             5 => Rule::Clone,
             6 => Rule::Signal,
-            7 => Rule::Root,
-            8 => Rule::UnreadableFile,
-            _ => Rule::Unsupported,
+            7 => Rule::Stop(End::from_number(operand as u32)),
+            8 => Rule::Generated,
+            9 => Rule::JavaCode { heap: register },
+            10 => Rule::Interpreted { is_unfinished: operand != 0 },
+            _ => Rule::Handover {
+                sp: register,
+                return_at: match operand >> 1 {
+                    16 => ReturnAt::Top,
+                    17 => ReturnAt::AboveRbp,
+                    number => ReturnAt::Register(number as u8),
+                },
+                enters_method: operand & 1 != 0,
+            },
         }
     }
 }

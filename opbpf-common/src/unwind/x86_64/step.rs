@@ -2,8 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::registers::RAX;
-use super::{RBP, RBX, RSP, Registers, Rule, Slot};
+use super::{RAX, RBP, RBX, RSP, Registers, ReturnAt, Rule, Slot};
 use crate::unwind::{End, Thread};
 
 /// Offsets in the `ucontext` of a signal frame, whose `sigcontext` starts at byte 40.
@@ -25,6 +24,9 @@ impl Origin {
     const SAMPLE: Self = Self(0);
     const TABLE: Self = Self(1);
     const FRAME_POINTER: Self = Self(2);
+    /// From the instructions of generated code.
+    const INSTRUCTIONS: Self = Self(3);
+    const JAVA: Self = Self(4);
 }
 
 /// As much of a frame's state as it takes to find its caller.
@@ -94,10 +96,52 @@ impl Cursor {
         }
     }
 
-    /// Whether this frame was found without a table.
     #[inline(always)]
-    pub fn is_guessed(&self) -> bool {
-        self.origin == Origin::FRAME_POINTER
+    pub fn is_sampled(&self) -> bool {
+        self.origin == Origin::SAMPLE
+    }
+
+    /// Where a caller will go on, or the sampled instruction.
+    #[inline(always)]
+    pub fn next_instruction(&self) -> u64 {
+        self.address.wrapping_add((!self.is_sampled()).into())
+    }
+
+    #[inline(always)]
+    pub const fn stack_pointer(&self) -> u64 {
+        self.sp
+    }
+
+    #[inline(always)]
+    pub const fn frame_pointer(&self) -> u64 {
+        self.rbp
+    }
+
+    /// Whether rbp points at a word in the top `bytes` of the stack.
+    #[inline(always)]
+    pub const fn has_frame_pointer_within(&self, bytes: u64) -> bool {
+        self.rbp & 7 == 0 && self.rbp.wrapping_sub(self.sp) <= bytes
+    }
+
+    /// What it means that this frame is in no known code. Only a table is sure enough of a return
+    /// address for that to be news about the address space.
+    #[inline(always)]
+    pub fn end_in_no_code(&self) -> End {
+        match self.origin {
+            Origin::SAMPLE | Origin::TABLE => End::UnknownCode,
+            Origin::JAVA => End::JavaFrame,
+            _ => End::NoFramePointer,
+        }
+    }
+
+    /// Notes that the last step took its rule from inspecting generated code.
+    #[inline(always)]
+    pub fn note_inspection(&mut self, is_java: bool) {
+        if is_java {
+            self.origin = Origin::JAVA;
+        } else if self.origin == Origin::TABLE {
+            self.origin = Origin::INSTRUCTIONS;
+        }
     }
 
     /// Moves to the caller.
@@ -127,9 +171,25 @@ impl Cursor {
                 return Ok(());
             }
             Rule::Signal => return self.leave_signal_frame(thread),
-            Rule::Root => return Err(End::Root),
-            Rule::Unsupported => return Err(End::UnsupportedRule),
-            Rule::UnreadableFile => return Err(End::UnreadableFile),
+            Rule::Stop(end) => return Err(end),
+            Rule::Interpreted { .. } => {
+                let at = self.rbp & !7;
+                let sp = read(thread, at.wrapping_sub(8))?;
+                self.rbp = read(thread, at)?;
+                return self.hand_over(sp, read(thread, at.wrapping_add(8))?);
+            }
+            Rule::Handover { sp, return_at, .. } => {
+                let return_address = match return_at {
+                    ReturnAt::Register(number) => thread.register(number),
+                    ReturnAt::Top => read_distant(thread, self.sp)?,
+                    ReturnAt::AboveRbp => {
+                        self.rbp = read_distant(thread, self.sp)?;
+                        read_distant(thread, self.sp.wrapping_add(8))?
+                    }
+                };
+                return self.hand_over(thread.register(sp), return_address);
+            }
+            Rule::Generated | Rule::JavaCode { .. } => return Err(End::UnsupportedRule),
         };
         self.leave(frame, thread)
     }
@@ -150,10 +210,10 @@ impl Cursor {
     #[inline(always)]
     fn guess_frame(&self) -> Result<Frame, End> {
         // The ABI ends a chain of frame pointers with 0. Outside such a chain, 0 is just a value.
-        if self.rbp == 0 && self.is_guessed() {
+        if self.rbp == 0 && self.origin == Origin::FRAME_POINTER {
             return Err(End::Root);
         }
-        if self.rbp & 7 != 0 || self.rbp.wrapping_sub(self.sp) > MAX_GUESSED_FRAME_BYTES {
+        if !self.has_frame_pointer_within(MAX_GUESSED_FRAME_BYTES) {
             return Err(End::NoFramePointer);
         }
         let cfa = self.rbp.wrapping_add(16);
@@ -183,6 +243,16 @@ impl Cursor {
         self.address = within_call(read(thread, frame.cfa - 8)?);
         self.sp = frame.cfa;
         self.origin = frame.origin;
+        Ok(())
+    }
+
+    /// The interpreter extends its caller's frame, so that frame's end is not next to its own.
+    #[inline(always)]
+    fn hand_over(&mut self, sp: u64, return_address: u64) -> Result<(), End> {
+        if sp.wrapping_sub(self.sp) > MAX_GUESSED_FRAME_BYTES {
+            return Err(End::JavaFrame);
+        }
+        (self.sp, self.address, self.rbx_at) = (sp, within_call(return_address), RBX_LOST);
         Ok(())
     }
 

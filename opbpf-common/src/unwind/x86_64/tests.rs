@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::arena::{self, CHUNK_BITS, Directory, Range, Rules, Space, Words};
+use crate::unwind::hotspot::Jvm;
 use crate::unwind::{End, MAX_DEPTH, Miss, Thread, Walk};
 
 const CODE: u64 = 0x5555_0000_0000;
@@ -27,6 +28,7 @@ struct Machine {
     memory: HashMap<u64, u64>,
     registers: Registers,
     frames: Vec<u64>,
+    jvm: Jvm,
 }
 
 impl Thread for Machine {
@@ -41,6 +43,22 @@ impl Thread for Machine {
 
     fn distant_word(&mut self, address: u64) -> Option<u64> {
         self.memory.get(&address).copied()
+    }
+
+    fn live_word(&self, address: u64) -> Option<u64> {
+        self.memory.get(&address).copied()
+    }
+
+    fn jvm(&self) -> &Jvm {
+        &self.jvm
+    }
+
+    fn load_header(&mut self, _: u64) -> bool {
+        false
+    }
+
+    fn header_word(&self, _: u16) -> u64 {
+        unreachable!("no header loads")
     }
 
     fn register(&self, number: u8) -> u64 {
@@ -136,7 +154,7 @@ impl Machine {
         };
         let end = CODE + rules.len() as u64 * FUNCTION_BYTES;
         self.arena = vec![0];
-        self.arena.extend(Space { incarnation: 1, generation: 1, ranges: 1 }.encode());
+        self.arena.extend(Space { incarnation: 1, generation: 1, ranges: 1, jvm: 0 }.encode());
         self.arena.extend(
             Range { start: CODE, end, rules: Rules::File { base: CODE, directory } }.encode(),
         );
@@ -155,9 +173,14 @@ impl Machine {
 /// A thread that is `depth` functions deep, and its true frames from the leaf on.
 fn random_thread(random: &mut Rng, depth: usize) -> (Machine, Vec<u64>) {
     let registers = Registers { sp: STACK_TOP, orig_ax: u64::MAX, ..Registers::zeroed() };
-    let mut machine =
-        Machine { arena: Vec::new(), memory: HashMap::new(), registers, frames: Vec::new() };
-    let (mut rules, mut truth, mut rbx_matters) = (vec![Rule::Root], Vec::new(), false);
+    let mut machine = Machine {
+        arena: Vec::new(),
+        memory: HashMap::new(),
+        registers,
+        frames: Vec::new(),
+        jvm: Jvm::zeroed(),
+    };
+    let (mut rules, mut truth, mut rbx_matters) = (vec![Rule::Stop(End::Root)], Vec::new(), false);
     loop {
         // The first and the last byte of a function are where an error of one shows.
         let within = [0, random.u64(..FUNCTION_BYTES), FUNCTION_BYTES - 1][random.usize(..3)];
@@ -245,7 +268,7 @@ fn ranges_are_found_as_a_linear_search_finds_them() {
     let mut random = Rng::with_seed(4);
     for count in [0, 1, 2, 3, 100, arena::MAX_RANGES] {
         let mut words = vec![0];
-        words.extend(Space { incarnation: 1, generation: 1, ranges: count }.encode());
+        words.extend(Space { incarnation: 1, generation: 1, ranges: count, jvm: 0 }.encode());
         let ranges: Vec<(u64, u64)> =
             (0..u64::from(count)).map(|n| (10 * n + 2, 10 * n + random.u64(3..=12))).collect();
         let rules = Rules::Fixed(PackedRule::NO_TABLE);

@@ -1,8 +1,8 @@
 //! Rules for code that toolchains leave without call frame information and without a frame pointer.
 
-use opbpf_common::unwind::x86_64::Rule;
+use opbpf_common::unwind::End;
+use opbpf_common::unwind::x86_64::{Rule, Slot};
 
-use super::pushed;
 use crate::image::{CallFrames, Layout};
 use crate::units::ElfAddress;
 use crate::unwind::rows::Canvas;
@@ -19,12 +19,15 @@ const CLONE: &[u8] = &[0x0f, 0x05, 0x48, 0x85, 0xc0];
 /// A gap between two described functions is taken for one stub only if it is this short.
 const MAX_STUB_BYTES: u64 = 128;
 
-pub fn paint(canvas: &mut Canvas, layout: &Layout, frames: &CallFrames) {
+const fn pushed(words: i32) -> Rule {
+    Rule::pushed(words, Slot::UNCHANGED)
+}
+
+pub fn paint(canvas: &mut Canvas<'_>, layout: &Layout, frames: &CallFrames) {
     paint_plt(canvas, layout);
     paint_init_and_fini(canvas, layout);
     paint_sigreturn(canvas);
-    // The dynamic linker's entry point has no rule that says that it is the outermost frame.
-    paint_gap(canvas, frames, layout.entry, Rule::Root);
+    paint_entry(canvas, layout, frames);
     // glibc ends `clone`'s entry before the system call, since the child has another stack.
     let addresses = canvas.addresses().clone();
     let from = ElfAddress(addresses.start.0.saturating_sub(MAX_STUB_BYTES));
@@ -36,8 +39,25 @@ pub fn paint(canvas: &mut Canvas, layout: &Layout, frames: &CallFrames) {
     }
 }
 
+/// The dynamic linker's entry point has no rule that says that it is the outermost frame, and nor
+/// has that of a program built with an old C library, which runs from `xor %ebp, %ebp` to `hlt`.
+fn paint_entry(canvas: &mut Canvas<'_>, layout: &Layout, frames: &CallFrames) {
+    paint_gap(canvas, frames, layout.entry, Rule::Stop(End::Root));
+    let code = canvas.code_at(layout.entry);
+    let is_call_then_halt =
+        |bytes: &[u8]| bytes[6] == 0xf4 && (bytes[1] == 0xe8 || bytes[..2] == [0xff, 0x15]);
+    let call = code
+        .windows(7)
+        .take(64)
+        .position(is_call_then_halt)
+        .filter(|_| code.starts_with(&[0x31, 0xed]));
+    if let Some(at) = call {
+        canvas.paint(layout.entry..layout.entry.plus(at as u64 + 7), Rule::Stop(End::Root));
+    }
+}
+
 /// Paints from `start` to the next described function, if that is near.
-fn paint_gap(canvas: &mut Canvas, frames: &CallFrames, start: ElfAddress, rule: Rule) {
+fn paint_gap(canvas: &mut Canvas<'_>, frames: &CallFrames, start: ElfAddress, rule: Rule) {
     let next = frames.functions_from(start).first().map(|function| function.addresses.start);
     if let Some(end) = next.filter(|next| *next <= start.plus(MAX_STUB_BYTES)) {
         canvas.paint(start..end, rule);
@@ -45,7 +65,7 @@ fn paint_gap(canvas: &mut Canvas, frames: &CallFrames, start: ElfAddress, rule: 
 }
 
 /// lld describes no PLT, and no linker describes that of a static program.
-fn paint_plt(canvas: &mut Canvas, layout: &Layout) {
+fn paint_plt(canvas: &mut Canvas<'_>, layout: &Layout) {
     for section in layout.plt_sections() {
         canvas.paint(section.addresses(), pushed(0));
     }
@@ -60,7 +80,7 @@ fn paint_plt(canvas: &mut Canvas, layout: &Layout) {
 }
 
 /// `_init` is often the first code of its file to run, and so takes a slow page fault.
-fn paint_init_and_fini(canvas: &mut Canvas, layout: &Layout) {
+fn paint_init_and_fini(canvas: &mut Canvas<'_>, layout: &Layout) {
     for section in [".init", ".fini"].into_iter().filter_map(|name| layout.section(name)) {
         let code = canvas.code_at(section.address);
         if let Some(body) = code.strip_prefix(ENDBR64).unwrap_or(code).strip_prefix(ALIGN_STACK) {
@@ -74,7 +94,7 @@ fn paint_init_and_fini(canvas: &mut Canvas, layout: &Layout) {
 
 /// musl does not describe its signal trampoline. A handler returns to its first byte, so the rule
 /// is looked up for the byte before.
-fn paint_sigreturn(canvas: &mut Canvas) {
+fn paint_sigreturn(canvas: &mut Canvas<'_>) {
     let (code, code_start) = canvas.code();
     let found: Vec<usize> = memchr::memmem::find_iter(code, SIGRETURN).collect();
     for at in found {

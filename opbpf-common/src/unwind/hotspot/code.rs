@@ -1,0 +1,157 @@
+//! Frames in the code cache: compiled methods, native wrappers and stubs.
+
+use super::{CodeHeap, JavaFrame, MAX_HEAPS};
+use crate::unwind::x86_64::{PackedRule, Rule, Slot, hotspot as machine};
+use crate::unwind::{End, Thread, Walk};
+
+/// A step is at most 254 segments, and merging free blocks leaves shorter ones.
+const MAX_STEPS: u32 = 32;
+const NEVER_USED: u8 = 0xff;
+
+/// The address of the block of `heap` that holds `address`.
+#[inline(always)]
+pub fn find_block(
+    heap: &CodeHeap,
+    address: u64,
+    mut word: impl FnMut(u64) -> Option<u64>,
+) -> Option<u64> {
+    let bits = heap.segment_bits & 63;
+    let mut segment = address.wrapping_sub(heap.start) >> bits;
+    for _ in 0..MAX_STEPS {
+        // An aligned word never reaches into a page of the map that is not in use yet.
+        let at = heap.segment_map.wrapping_add(segment);
+        match (word(at & !7)? >> (at % 8 * 8)) as u8 {
+            0 => return Some(heap.start.wrapping_add(segment << bits)),
+            NEVER_USED => return None,
+            step => segment = segment.wrapping_sub(step.into()),
+        }
+    }
+    None
+}
+
+/// Reports the frame, and returns the rule that leaves it.
+#[inline(always)]
+pub fn inspect_code(
+    walk: &mut Walk,
+    heap: u8,
+    thread: &mut impl Thread,
+) -> Result<PackedRule, End> {
+    let block = load_block(thread, heap, walk.cursor.address);
+    let jvm = thread.jvm();
+    if block == 0 || thread.header_word(jvm.block_used) as u8 != 1 {
+        return Err(End::JavaFrame);
+    }
+    let blob = block.wrapping_add(jvm.block_blob.into());
+    Ok(if thread.header_word(jvm.block_header_size) as u16 == jvm.nmethod_bytes {
+        inspect_method(walk, thread, blob)
+    } else {
+        inspect_stub(walk, thread, blob)
+    })
+}
+
+/// Returns the block's address, or 0.
+#[inline(never)]
+fn load_block(thread: &mut impl Thread, heap: u8, address: u64) -> u64 {
+    let heap = &thread.jvm().heaps[usize::from(heap) % MAX_HEAPS];
+    let block = find_block(heap, address, |address| thread.live_word(address));
+    block.filter(|block| thread.load_header(*block)).unwrap_or(0)
+}
+
+#[inline(always)]
+fn frame_bytes(thread: &impl Thread) -> i32 {
+    (thread.header_word(thread.jvm().block_frame_words) as i32).wrapping_mul(8)
+}
+
+#[inline(always)]
+fn code_start(thread: &impl Thread, blob: u64) -> u64 {
+    let value = thread.header_word(thread.jvm().block_code);
+    if thread.jvm().code_is_address != 0 { value } else { blob.wrapping_add(value & 0xffff_ffff) }
+}
+
+/// The bytes from `address` to where the frame is complete, or `None` if the blob does not say.
+#[inline(always)]
+fn until_complete(thread: &impl Thread, blob: u64, address: u64) -> Option<i64> {
+    let offset = thread.header_word(thread.jvm().block_frame_complete) as i16;
+    let complete = code_start(thread, blob).wrapping_add_signed(offset.into());
+    (offset >= 0).then_some(complete.wrapping_sub(address) as i64)
+}
+
+#[inline(always)]
+fn report(walk: &mut Walk, thread: &mut impl Thread, compile_id: u32, address: u64) {
+    let offset = address.wrapping_sub(thread.jvm().code_cache) as u32;
+    walk.report(thread, JavaFrame::Code { compile_id, offset }.encode());
+}
+
+#[inline(never)]
+fn inspect_method(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> PackedRule {
+    let jvm = thread.jvm();
+    let mut address = walk.cursor.address;
+    let frame_bytes = frame_bytes(thread);
+    let stubs = blob.wrapping_add(thread.header_word(jvm.block_stubs) & 0xffff_ffff);
+    let compile_id = thread.header_word(jvm.block_compile_id) as u32;
+    let rule = if !walk.cursor.is_sampled() {
+        // Deoptimization points a frame's return address at a stub, and saves the real one.
+        if address.wrapping_add(1) >= stubs {
+            let saved_at = thread.header_word(jvm.block_original_pc) as i32;
+            let saved_at = walk.cursor.stack_pointer().wrapping_add_signed(saved_at.into());
+            let original = thread.distant_word(saved_at).filter(|it| (blob..stubs).contains(it));
+            address = original.map_or(address, |return_address| return_address - 1);
+        }
+        Rule::whole_frame(frame_bytes).pack()
+    } else {
+        let entry = thread.header_word(jvm.block_verified_entry);
+        let entry = match jvm.verified_entry_is_address {
+            0 => code_start(thread, blob).wrapping_add(entry & 0xffff),
+            _ => entry,
+        };
+        // Before the entry is the check of the receiver's class. A stub runs after a call from the
+        // method, on the way to the interpreter. Method handle intrinsics have no frame at all.
+        if address <= entry || address >= stubs || frame_bytes <= 0 {
+            Rule::pushed(0, Slot::UNCHANGED).pack()
+        } else {
+            let remaining = until_complete(thread, blob, address).unwrap_or(0);
+            machine::in_method(thread, address, frame_bytes, remaining)
+        }
+    };
+    report(walk, thread, compile_id, address);
+    rule
+}
+
+/// Stubs go by the first eight bytes of their names.
+const fn name(text: &[u8; 8]) -> u64 {
+    u64::from_le_bytes(*text)
+}
+const DISPATCH_TABLES: u64 = name(b"vtable c");
+const INLINE_CACHES: u64 = name(b"InlineCa");
+const METHOD_HANDLES: u64 = name(b"MethodHa");
+const ADAPTERS: u64 = name(b"I2C/C2I ");
+const ROUTINES: u64 = name(b"StubRout");
+/// From byte 10 of "StubRoutines (continuation stubs)".
+const CONTINUATIONS: u64 = name(b"es (cont");
+
+#[inline(never)]
+fn inspect_stub(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> PackedRule {
+    let (address, frame_bytes) = (walk.cursor.address, frame_bytes(thread));
+    let name_at = thread.header_word(thread.jvm().block_name);
+    let name = thread.live_word(name_at).unwrap_or(0);
+    // The frames of a virtual thread that are still in the Java heap are behind a return barrier,
+    // and these stubs move them.
+    if name == ROUTINES && thread.live_word(name_at.wrapping_add(10)) == Some(CONTINUATIONS) {
+        if walk.cursor.is_sampled() {
+            report(walk, thread, 0, address);
+        }
+        return Rule::Stop(End::VirtualThread).pack();
+    }
+    report(walk, thread, 0, address);
+    match name {
+        DISPATCH_TABLES | INLINE_CACHES | METHOD_HANDLES => Rule::pushed(0, Slot::UNCHANGED).pack(),
+        _ if !walk.cursor.is_sampled() => {
+            machine::in_calling_stub(thread, &walk.cursor, frame_bytes)
+        }
+        ADAPTERS => machine::in_adapter(thread, &walk.cursor),
+        _ => {
+            let is_complete = until_complete(thread, blob, address).is_some_and(|left| left <= 0);
+            machine::in_stub(thread, &walk.cursor, if is_complete { frame_bytes } else { 0 })
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Frames of the interpreter.
+
+use super::{JavaFrame, Jvm};
+use crate::hash::mix;
+use crate::unwind::x86_64::{R13, RBX};
+use crate::unwind::{End, Thread, Walk};
+
+/// Below its frame pointer.
+const FRAME_METHOD: u64 = 24;
+/// No frame of the interpreter has more on its expression stack.
+const MAX_FRAME_BYTES: u64 = 1 << 20;
+
+/// What a `Method` is at one moment. When its class is unloaded, another of the same shape often
+/// gets the very same addresses, so only the name of the class tells them apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MethodIdentity {
+    pub digest: u64,
+    pub const_method: u64,
+    pub constants: u64,
+    pub class: u64,
+    /// A `Symbol`.
+    pub class_name: u64,
+    pub code_bytes: u16,
+}
+
+impl MethodIdentity {
+    /// `None` if no `Method` is at `address`, for all that five pointers in a row can tell.
+    #[inline(always)]
+    pub fn read(jvm: &Jvm, address: u64, mut word: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
+        let mut member = |of: u64, offset: u16| word(of.wrapping_add(offset.into()));
+        let const_method = member(address, jvm.method_const_method)?;
+        let constants = member(const_method, jvm.const_method_constants)?;
+        let size_and_name = member(const_method, jvm.const_method_code_size)? & 0xffff_ffff_ffff;
+        let class = member(constants, jvm.constants_holder)?;
+        let class_name = member(class, jvm.class_name)?;
+        let name_hash = member(class_name, jvm.symbol_hash)? << 48;
+        let digest = mix(mix(mix(0, address), class_name), size_and_name | name_hash)
+            >> (64 - JavaFrame::DIGEST_BITS);
+        Some(Self {
+            digest,
+            const_method,
+            constants,
+            class,
+            class_name,
+            code_bytes: size_and_name as u16,
+        })
+    }
+}
+
+/// Reports an interpreted frame that is complete.
+#[inline(always)]
+pub fn inspect_interpreted(walk: &mut Walk, thread: &mut impl Thread) -> Result<(), End> {
+    let frame = walk.cursor.frame_pointer();
+    if frame & 7 != 0 || frame.wrapping_sub(walk.cursor.stack_pointer()) > MAX_FRAME_BYTES {
+        return Err(End::JavaFrame);
+    }
+    let saved_at = frame.wrapping_sub(thread.jvm().frame_bytecode_pointer.into()) & !7;
+    let saved = thread.stack_word(saved_at).unwrap_or(0);
+    let method = thread.stack_word(frame.wrapping_sub(FRAME_METHOD)).ok_or(End::UnreadableStack)?;
+    // The running method has its bytecode pointer in r13, and saves it only when it calls.
+    let live = if walk.cursor.is_sampled() { thread.register(R13) } else { 0 };
+    if report(walk, thread, method, live, saved) { Ok(()) } else { Err(End::JavaFrame) }
+}
+
+/// Reports the method whose frame is being built. Its caller has passed it in rbx.
+#[inline(always)]
+pub fn inspect_entry(walk: &mut Walk, thread: &mut impl Thread) -> Result<(), End> {
+    if !walk.cursor.is_sampled() {
+        return Err(End::JavaFrame);
+    }
+    let method = thread.register(RBX);
+    if !report(walk, thread, method, 0, 0) {
+        let offset = walk.cursor.address.wrapping_sub(thread.jvm().code_cache) as u32;
+        walk.report(thread, JavaFrame::Code { compile_id: 0, offset }.encode());
+    }
+    Ok(())
+}
+
+/// Either of the two pointers may be the method's bytecode pointer.
+#[inline(never)]
+fn report(walk: &mut Walk, thread: &mut impl Thread, method: u64, live: u64, saved: u64) -> bool {
+    let jvm = thread.jvm();
+    let Some(identity) = MethodIdentity::read(jvm, method, |address| thread.live_word(address))
+    else {
+        return false;
+    };
+    let code = identity.const_method.wrapping_add(jvm.const_method_bytes.into());
+    let index = live.wrapping_sub(code);
+    let index = if index < identity.code_bytes.into() { index } else { saved.wrapping_sub(code) };
+    let bytecode_index =
+        if index < identity.code_bytes.into() { index as u16 } else { JavaFrame::NO_BYTECODE };
+    walk.report(
+        thread,
+        JavaFrame::Interpreted { method: identity.digest, bytecode_index }.encode(),
+    );
+    walk.report(thread, JavaFrame::Method { address: method }.encode());
+    true
+}

@@ -1,0 +1,251 @@
+//! Follows the JIT file of one process, and names its samples.
+//!
+//! Writers buffer, so the load that explains a sample may come long after it. A frame whose name may
+//! still change is *tentative*: it is kept, and named again when the file has caught up with it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use foldhash::HashMap;
+
+use super::code_map::{CodeMap, Placed};
+use super::reader::Reader;
+use crate::image::Root;
+use crate::spaces::Space;
+use crate::target::procfs;
+use crate::units::{Address, Pid, Time};
+use crate::unwind::Overlay;
+
+/// File times lag behind the clock by up to a timer tick, and start times are in hundredths.
+const CLOCK_SLACK: Duration = Duration::from_millis(30);
+/// A missing perf map is looked for at every visit this often, and then once in a slice.
+const EAGER_LOOKS: u32 = 40;
+/// Past this many tentative frames, leaves share theirs as callers do.
+const MAX_TIMED_FRAMES: usize = 500_000;
+const MAX_STEPS_IN_A_SLICE: usize = 64;
+
+/// What tells a process's JIT file from another's.
+#[derive(Clone)]
+pub struct Identity {
+    pub pid: Pid,
+    /// In clock ticks since boot.
+    pub start_ticks: u64,
+    pub owner: u32,
+    /// When it last ran `exec`, at the earliest.
+    pub started: SystemTime,
+    /// Whether its root directory is the recorder's.
+    pub shares_root: bool,
+    pub path: PathBuf,
+    pub is_dump: bool,
+}
+
+/// The name of one frame.
+#[derive(Clone)]
+pub struct Naming {
+    pub address: Address,
+    pub code: Option<Placed>,
+    /// If the name may change: a number that is unique in its address space, and the time of the
+    /// frame's last sample if that is known already.
+    pub tentative: Option<(u64, Option<Time>)>,
+}
+
+#[derive(Default)]
+pub struct News {
+    /// Tentative frames that are now final, by space and number, with their names if those changed.
+    pub settled: Vec<(u64, u64, Option<Naming>)>,
+    /// The files in which `report --jit` may find names that are still missing.
+    pub awaited: Vec<Identity>,
+}
+
+struct Tentative {
+    number: u64,
+    address: Address,
+    first: Time,
+    last: Time,
+    /// The serial number of the code by which it is named, or 0.
+    code: u64,
+}
+
+pub struct Follower {
+    space: u64,
+    identity: Identity,
+    /// Held open, since it may be a mount that goes with the process.
+    tmp: Option<Root>,
+    reader: Option<Reader>,
+    looks: u32,
+    last_read: Time,
+    map: CodeMap,
+    tentative: Vec<Tentative>,
+    /// By address and code: the index of the tentative frame that samples can share.
+    shared: HashMap<(Address, u64), usize>,
+    numbers: u64,
+    loads_when_settled: u64,
+}
+
+impl Follower {
+    pub fn new(space: &Space) -> Self {
+        let pid = space.pid;
+        let (start_ticks, age) = procfs::start(pid).unwrap_or((0, Duration::MAX));
+        let age = age.min(Time::now().since(space.born)).saturating_add(CLOCK_SLACK);
+        let own_pid = procfs::innermost_id(pid, pid).unwrap_or(pid);
+        let identity = Identity {
+            pid,
+            start_ticks,
+            owner: procfs::file_owner(pid).unwrap_or(0),
+            started: SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH),
+            shares_root: Root::of(Pid::own()).is_ok_and(|own| own.is(&space.root)),
+            path: format!("/tmp/perf-{own_pid}.map").into(),
+            is_dump: false,
+        };
+        Self {
+            space: space.serial,
+            identity,
+            tmp: space.root.folder(Path::new("/tmp")).ok(),
+            reader: None,
+            looks: 0,
+            last_read: Time::default(),
+            map: CodeMap::new(),
+            tentative: Vec::new(),
+            shared: HashMap::default(),
+            numbers: 0,
+            loads_when_settled: 0,
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.identity.pid
+    }
+
+    pub(in crate::jit) fn read(
+        &mut self,
+        space: &Space,
+        is_thorough: bool,
+        overlay: &mut Overlay,
+        notes: &mut Vec<String>,
+    ) {
+        self.find_file(space, is_thorough, notes);
+        let Some(reader) = &mut self.reader else { return };
+        let mut loads = Vec::new();
+        let before = Time::now();
+        let steps = if is_thorough { MAX_STEPS_IN_A_SLICE } else { 1 };
+        let is_at_end = (0..steps).any(|_| reader.read(&mut loads, notes));
+        // What was in the file when it was found is older than every sample, as far as is known.
+        let written = if self.last_read == Time::default() {
+            self.last_read..self.last_read
+        } else {
+            self.last_read..Time::now()
+        };
+        if is_at_end {
+            self.last_read = before;
+        }
+        if !loads.is_empty() {
+            self.shared.clear();
+        }
+        for load in loads {
+            let start = load.addresses.start.0;
+            overlay.paint(load.addresses.clone(), None);
+            for (offsets, rule) in &load.code.rules {
+                let address =
+                    |offset: u64| Address(start.saturating_add(offset)).min(load.addresses.end);
+                overlay.paint(address(offsets.start)..address(offsets.end), Some(*rule));
+            }
+            self.map.apply(load, written.clone());
+        }
+    }
+
+    /// A jitdump is preferred, since it has times.
+    fn find_file(&mut self, space: &Space, is_thorough: bool, notes: &mut Vec<String>) {
+        let Identity { owner, started, .. } = self.identity;
+        if let Some(image) = space.jitdump.as_ref().filter(|_| !self.identity.is_dump)
+            && let Some(file) = &image.file
+        {
+            self.reader.take().inspect(|reader| reader.finish(notes));
+            // The process has mapped this very file, so its age does not matter.
+            let reader = Reader::new(
+                image.path.clone(),
+                file.contents.clone(),
+                true,
+                owner,
+                SystemTime::UNIX_EPOCH,
+                notes,
+            );
+            (self.identity.path, self.identity.is_dump, self.reader) =
+                (image.path.clone(), true, Some(reader));
+            return;
+        }
+        self.looks = self.looks.saturating_add(1);
+        if self.reader.is_none() && (is_thorough || self.looks <= EAGER_LOOKS) {
+            let path = &self.identity.path;
+            let contents =
+                self.tmp.as_ref().and_then(|tmp| tmp.open(path.file_name()?.as_ref()).ok());
+            self.reader = contents
+                .map(|it| Reader::new(path.clone(), Arc::new(it), false, owner, started, notes));
+        }
+    }
+
+    /// The name of `address` for samples from `first` to `last`.
+    pub fn name(&mut self, address: Address, first: Time, last: Time, is_leaf: bool) -> Naming {
+        let code = self.map.during(address, first, last).cloned();
+        let is_timed = self.identity.is_dump && (self.map.has_times || self.map.loads == 0);
+        if code.is_some() && (!is_timed || last <= self.map.complete_until) {
+            return Naming { address, code, tentative: None };
+        }
+        // A leaf keeps its own time, so that it can still be named if its address proves reused.
+        let is_own = is_leaf && is_timed && self.tentative.len() < MAX_TIMED_FRAMES;
+        let serial = code.as_ref().map_or(0, |code| code.serial);
+        let mut add = || {
+            self.numbers += 1;
+            self.tentative.push(Tentative {
+                number: self.numbers,
+                address,
+                first,
+                last,
+                code: serial,
+            });
+            self.tentative.len() - 1
+        };
+        let index =
+            if is_own { add() } else { *self.shared.entry((address, serial)).or_insert_with(add) };
+        let frame = &mut self.tentative[index];
+        (frame.first, frame.last) = (frame.first.min(first), frame.last.max(last));
+        Naming { address, code, tentative: Some((frame.number, is_own.then_some(last))) }
+    }
+
+    pub(in crate::jit) fn end_slice(
+        &mut self,
+        is_last: bool,
+        news: &mut News,
+        notes: &mut Vec<String>,
+    ) {
+        let mut is_name_missing = false;
+        if is_last
+            || std::mem::replace(&mut self.loads_when_settled, self.map.loads) != self.map.loads
+        {
+            self.shared.clear();
+            let map = &self.map;
+            self.tentative.retain(|frame| {
+                let code = map.during(frame.address, frame.first, frame.last);
+                let is_final =
+                    if map.has_times { frame.last <= map.complete_until } else { code.is_some() };
+                if is_final || is_last {
+                    is_name_missing |= code.is_none();
+                    let has_changed = code.map_or(0, |code| code.serial) != frame.code;
+                    let naming =
+                        Naming { address: frame.address, code: code.cloned(), tentative: None };
+                    news.settled.push((self.space, frame.number, has_changed.then_some(naming)));
+                }
+                !is_final
+            });
+        }
+        let timed = self.tentative.iter().filter(|_| self.map.has_times).map(|frame| frame.first);
+        // The samples of the next slice are later than the last reading of this one, nearly.
+        let oldest = timed.fold(Time(self.last_read.0.saturating_sub(1_000_000_000)), Time::min);
+        self.map.timeline.forget_before(oldest);
+        if is_last {
+            self.reader.iter().for_each(|reader| reader.finish(notes));
+            let is_hopeless = self.reader.as_ref().is_some_and(Reader::has_failed);
+            news.awaited.extend((is_name_missing && !is_hopeless).then(|| self.identity.clone()));
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! `jit-PID.dump`, as Linux's `tools/perf/Documentation/jitdump-specification.txt` describes it and
+//! as runtimes really write it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use opbpf_common::unwind::x86_64::{RBP, Rule};
+
+use super::{Code, Load, Parser, code_addresses, names};
+use crate::jit::Function;
+use crate::units::{Address, Time};
+use crate::unwind;
+
+const MAGIC: u32 = 0x4a69_5444;
+const HEADER_BYTES: usize = 40;
+/// In the header's flags: times are the CPU's counter.
+const COUNTER_TIMES: u64 = 1;
+/// V8 has this in the header's padding. Its lines' addresses count the header of the ELF file that
+/// `perf inject` would make.
+const V8_PADDING: u32 = 0xdead_beef;
+const V8_LINE_BIAS: u64 = 64;
+
+const LOAD: u32 = 0;
+const MOVE: u32 = 1;
+const LINES: u32 = 2;
+const UNWINDING: u32 = 4;
+const RECORD_HEAD_BYTES: usize = 16;
+pub const MAX_RECORD_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub struct Jitdump {
+    /// `None` before the header.
+    has_times: Option<bool>,
+    line_bias: u64,
+    /// For the next load: the address of its code, and its lines by address.
+    lines: Option<(u64, Vec<(u64, String, u32)>)>,
+    rules: Vec<(Range<u64>, Rule)>,
+    /// By the index by which moves refer to them.
+    loaded: HashMap<u64, Arc<Code>>,
+    loads: u64,
+    damaged: u64,
+}
+
+/// The rest of a record.
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.0.split_off(..N)?.try_into().ok()
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.take().map(u32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.take().map(u64::from_ne_bytes)
+    }
+
+    fn text(&mut self) -> Option<&'a [u8]> {
+        self.0.split_off(..=memchr::memchr(0, self.0)?)?.split_last().map(|(_, text)| text)
+    }
+}
+
+impl Parser for Jitdump {
+    fn parse(&mut self, data: &[u8], loads: &mut Vec<Load>) -> Result<usize, &'static str> {
+        let mut rest = data;
+        if self.has_times.is_none() {
+            let Some(header) = data.first_chunk::<HEADER_BYTES>() else { return Ok(0) };
+            let bytes = self
+                .header(Fields(header))
+                .ok_or("it has no jitdump header of this machine's byte order")?;
+            rest = data.get(bytes..).ok_or("its header is cut short")?;
+        }
+        // A time beyond this is of another clock.
+        let latest = Time::now().plus(Duration::from_secs(10));
+        while let Some(head) = rest.first_chunk::<RECORD_HEAD_BYTES>() {
+            let mut head = Fields(head);
+            let (kind, bytes, time) =
+                (head.u32(), head.u32().unwrap_or(0) as usize, head.u64().map(Time));
+            if !(RECORD_HEAD_BYTES..=MAX_RECORD_BYTES).contains(&bytes) {
+                return Err("a record has an impossible size");
+            }
+            let Some(record) = rest.split_off(..bytes) else { break };
+            let time = time
+                .filter(|time| self.has_times == Some(true) && (Time(1)..latest).contains(time));
+            let fields = Fields(&record[RECORD_HEAD_BYTES..]);
+            let understood = match kind {
+                Some(LOAD) => self.load(fields, time).map(|load| loads.push(load)),
+                Some(MOVE) => self.moved(fields, time).map(|load| loads.push(load)),
+                // Node 20 writes tables that derail, which costs only the lines.
+                Some(LINES) => Some(self.lines = lines(fields)),
+                Some(UNWINDING) => rules(fields).map(|rules| self.rules = rules),
+                _ => Some(()),
+            };
+            self.damaged += u64::from(understood.is_none());
+        }
+        Ok(data.len() - rest.len())
+    }
+
+    fn damaged(&self) -> u64 {
+        self.damaged
+    }
+}
+
+impl Jitdump {
+    /// Returns its length.
+    fn header(&mut self, mut fields: Fields<'_>) -> Option<usize> {
+        let [magic, _version, bytes, _machine, padding, _pid] = [(); 6].map(|()| fields.u32());
+        let (_time, flags) = (fields.u64(), fields.u64()?);
+        magic.filter(|magic| *magic == MAGIC)?;
+        self.has_times = Some(flags & COUNTER_TIMES == 0);
+        self.line_bias = if padding? == V8_PADDING { V8_LINE_BIAS } else { 0 };
+        Some((bytes? as usize).max(HEADER_BYTES))
+    }
+
+    fn load(&mut self, mut fields: Fields<'_>, time: Option<Time>) -> Option<Load> {
+        let (lines, rules) = (self.lines.take(), std::mem::take(&mut self.rules));
+        let [_pid_and_tid, _mapped_at, start, bytes, index] = [(); 5].map(|()| fields.u64());
+        let addresses = code_addresses(start?, bytes?)?;
+        self.loads += 1;
+        let (function, body) = names::interpret(fields.text()?, "jitdump", self.loads);
+
+        let mut in_file = function.clone();
+        let place = |(address, source_file, line): (u64, String, u32)| {
+            let offset = address
+                .wrapping_sub(self.line_bias)
+                .checked_sub(start?)
+                .filter(|it| Some(*it) <= bytes)?;
+            if in_file.source_file != source_file {
+                in_file = Arc::new(Function { name: function.name.clone(), source_file });
+            }
+            Some((offset as u32, in_file.clone(), line))
+        };
+        let lines = lines
+            .filter(|(address, _)| Some(*address) == start)
+            .map(|(_, lines)| lines)
+            .unwrap_or_default();
+        let mut lines: Vec<_> =
+            lines.into_iter().map(place).collect::<Option<_>>().unwrap_or_default();
+        lines.sort_by_key(|(offset, ..)| *offset);
+
+        let code = Arc::new(Code { function, body, lines, rules });
+        self.loaded.insert(index?, code.clone());
+        Some(Load { addresses, code, time, moved_from: None })
+    }
+
+    fn moved(&self, mut fields: Fields<'_>, time: Option<Time>) -> Option<Load> {
+        let [_pid_and_tid, _mapped_at, old, new, bytes, index] = [(); 6].map(|()| fields.u64());
+        let code = self.loaded.get(&index?)?.clone();
+        Some(Load {
+            addresses: code_addresses(new?, bytes?)?,
+            code,
+            time,
+            moved_from: Some(Address(old?)),
+        })
+    }
+}
+
+fn lines(mut fields: Fields<'_>) -> Option<(u64, Vec<(u64, String, u32)>)> {
+    let (code, count) = (fields.u64()?, fields.u64()?);
+    let mut lines: Vec<(u64, String, u32)> = Vec::new();
+    for _ in 0..count {
+        let (address, line, _column) = (fields.u64()?, fields.u32()?, fields.u32()?);
+        let file = match fields.text()? {
+            // The same as before.
+            [0xff] => lines.last().map(|(_, file, _)| file.as_str())?,
+            file => str::from_utf8(file)
+                .ok()
+                .filter(|file| file.len() <= 4096 && !file.contains(char::is_control))?,
+        };
+        lines.push((address, file.to_owned(), line));
+    }
+    (fields.0.len() < 8 && fields.0.iter().all(|padding| *padding == 0)).then_some((code, lines))
+}
+
+/// The specification puts `.eh_frame_hdr` first, and V8 and CPython put it last. It starts with its
+/// version, 1, as the length of an entry of `.eh_frame` never does.
+fn rules(mut fields: Fields<'_>) -> Option<Vec<(Range<u64>, Rule)>> {
+    let (bytes, header_bytes, _mapped) =
+        (fields.u64()? as usize, fields.u64()? as usize, fields.u64()?);
+    let data = fields.0.get(..bytes)?;
+    let eh_frame = if data.first() == Some(&1) {
+        data.get(header_bytes..)
+    } else {
+        data.get(..bytes.checked_sub(header_bytes)?)
+    };
+    let rules = unwind::rules_of_one_function(eh_frame?);
+    // Code with a frame pointer is unwound without rules, which saves publishing them all.
+    let has_frame_pointer =
+        rules.iter().any(|(_, rule)| matches!(rule, Rule::Offset { base: RBP, .. }));
+    Some(if has_frame_pointer { Vec::new() } else { rules })
+}

@@ -1,0 +1,57 @@
+//! Names frames of a finished profile from JIT files that were written or completed after it.
+
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::code_map::CodeMap;
+use super::reader::Reader;
+use crate::image::Root;
+use crate::jit::Frame;
+use crate::profile::format::JitFile;
+use crate::target::procfs;
+use crate::units::{Address, Pid, Time};
+
+pub struct LateNames(CodeMap);
+
+impl LateNames {
+    /// `None` if the file is not there, or its pid is another process's by now.
+    pub fn read(file: &JitFile, notes: &mut Vec<String>) -> Option<Self> {
+        let pid = Pid(file.pid);
+        let living = procfs::start(pid).map(|(ticks, _)| ticks == file.process_start_ticks);
+        let root_of = match living {
+            Some(false) => return None,
+            _ if file.shares_root => Pid::own(),
+            Some(true) => pid,
+            None => return None,
+        };
+        let contents = Root::of(root_of).ok()?.open(file.path.as_ref()).ok()?;
+        let started = UNIX_EPOCH + Duration::from_nanos(file.process_start_unix_ns);
+        let mut reader = Reader::new(
+            file.path.clone().into(),
+            Arc::new(contents),
+            file.is_dump,
+            file.owner,
+            started,
+            notes,
+        );
+        let mut map = CodeMap::new();
+        let mut loads = Vec::new();
+        // This reads up to 16 GiB, and so ends even if the file grows as fast.
+        for _ in 0..8192 {
+            let is_at_end = reader.read(&mut loads, notes);
+            loads.drain(..).for_each(|load| map.apply(load, Time::default()..Time::default()));
+            if is_at_end {
+                break;
+            }
+        }
+        reader.finish(notes);
+        Some(Self(map))
+    }
+
+    /// Times are those of CLOCK_MONOTONIC.
+    pub fn frame(&self, address: u64, first_ns: u64, last_ns: u64) -> Option<Frame> {
+        Some(
+            self.0.during(Address(address), Time(first_ns), Time(last_ns))?.frame(Address(address)),
+        )
+    }
+}

@@ -1,0 +1,57 @@
+//! The two kinds of file in which JIT compilers describe their code for perf: perf maps and jitdump.
+//! Their writers are targets, so anything may be in them.
+
+mod code_map;
+mod follower;
+mod jitdump;
+pub mod late;
+mod names;
+mod perf_map;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use opbpf_common::unwind::x86_64::Rule;
+
+pub use self::follower::{Follower, Naming, News};
+use super::{Body, Function};
+use crate::units::{Address, Time};
+
+/// One piece of generated code, wherever it is.
+pub struct Code {
+    function: Arc<Function>,
+    body: Body,
+    /// From an offset in the code on: the function with its file there, and the line. Ascending.
+    lines: Vec<(u32, Arc<Function>, u32)>,
+    /// By offsets in the code. Empty if frame pointers will do.
+    rules: Vec<(Range<u64>, Rule)>,
+}
+
+/// `code` has come to `addresses`.
+struct Load {
+    addresses: Range<Address>,
+    code: Arc<Code>,
+    /// `None` if the file has no usable times.
+    time: Option<Time>,
+    moved_from: Option<Address>,
+}
+
+/// Reads a file piece by piece, as it grows.
+trait Parser: Send {
+    /// Takes the whole records at the start of `data`, and returns their length. An error ends the
+    /// reading of the file.
+    fn parse(&mut self, data: &[u8], loads: &mut Vec<Load>) -> Result<usize, &'static str>;
+
+    /// The lines or records that were passed over so far.
+    fn damaged(&self) -> u64;
+}
+
+/// A longer piece of code is taken for damage.
+const MAX_CODE_BYTES: u64 = 1 << 30;
+
+fn code_addresses(start: u64, bytes: u64) -> Option<Range<Address>> {
+    Some(Address(start)..Address(start.checked_add(bytes).filter(|_| bytes <= MAX_CODE_BYTES)?))
+}

@@ -1,0 +1,129 @@
+//! Reads one JIT file as it grows.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::jitdump::{self, Jitdump};
+use super::perf_map::PerfMap;
+use super::{Load, Parser};
+use crate::image::Contents;
+use crate::text::count;
+
+/// The most that one call reads, so that the recorder soon gets back to the kernel.
+const STEP_BYTES: usize = 2 << 20;
+const MAX_LOADS: u64 = 2_000_000;
+/// What was last read is compared with the file again, to notice that it has been rewritten.
+const RECHECKED_BYTES: usize = 64;
+
+pub struct Reader {
+    pub path: PathBuf,
+    pub is_dump: bool,
+    contents: Arc<Contents>,
+    /// `None` once the rest of the file is of no use.
+    parser: Option<Box<dyn Parser>>,
+    offset: u64,
+    before_offset: Vec<u8>,
+    /// Read, but not yet a whole record.
+    partial: Vec<u8>,
+    loads: u64,
+    damaged: u64,
+}
+
+fn parser(is_dump: bool) -> Box<dyn Parser> {
+    if is_dump { Box::new(Jitdump::default()) } else { Box::new(PerfMap::default()) }
+}
+
+impl Reader {
+    /// `owner` and `started` are those of the process that should have written it.
+    pub fn new(
+        path: PathBuf,
+        contents: Arc<Contents>,
+        is_dump: bool,
+        owner: u32,
+        started: SystemTime,
+        notes: &mut Vec<String>,
+    ) -> Self {
+        let metadata = contents.metadata().clone();
+        let mut reader = Self {
+            path,
+            is_dump,
+            contents,
+            parser: Some(parser(is_dump)),
+            offset: 0,
+            before_offset: Vec::new(),
+            partial: Vec::new(),
+            loads: 0,
+            damaged: 0,
+        };
+        let path = reader.path.display();
+        if ![0, owner].contains(&metadata.uid()) {
+            notes.push(format!(
+                "{path} is not used: it belongs to user {}, and the process to user {owner}",
+                metadata.uid()
+            ));
+            reader.parser = None;
+        } else if metadata.len() > 0 && metadata.modified().is_ok_and(|modified| modified < started)
+        {
+            notes.push(format!("{path} is older than the process, so what it held is not used"));
+            // Some runtimes append to what they find.
+            reader.offset = metadata.len();
+            let start = reader.offset.saturating_sub(RECHECKED_BYTES as u64);
+            reader.before_offset =
+                reader.contents.read_growing(start, (reader.offset - start) as usize);
+        }
+        reader
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.parser.is_none() && self.loads == 0
+    }
+
+    /// Takes a step. Returns whether it has reached the end of the file.
+    pub(super) fn read(&mut self, loads: &mut Vec<Load>, notes: &mut Vec<String>) -> bool {
+        let Some(parser) = &mut self.parser else { return true };
+        let data =
+            self.contents.read_growing(self.offset - self.before_offset.len() as u64, STEP_BYTES);
+        let Some(new) = data.strip_prefix(&*self.before_offset) else {
+            self.damaged += std::mem::replace(parser, self::parser(self.is_dump)).damaged();
+            (self.offset, self.before_offset, self.partial) = (0, Vec::new(), Vec::new());
+            return false;
+        };
+        if new.is_empty() {
+            return true;
+        }
+        self.offset += new.len() as u64;
+        self.partial.extend(new);
+        self.before_offset = data[data.len().saturating_sub(RECHECKED_BYTES)..].into();
+        let before = loads.len();
+        let parsed = parser.parse(&self.partial, loads);
+        self.loads += (loads.len() - before) as u64;
+        let is_too_long =
+            self.loads > MAX_LOADS || self.partial.len() > jitdump::MAX_RECORD_BYTES + STEP_BYTES;
+        match parsed.and_then(|used| {
+            if is_too_long { Err("it has over 2 million entries") } else { Ok(used) }
+        }) {
+            Ok(used) => drop(self.partial.drain(..used)),
+            Err(cause) => {
+                notes.push(format!("the rest of {} is not used: {cause}", self.path.display()));
+                self.damaged += parser.damaged();
+                (self.parser, self.partial) = (None, Vec::new());
+            }
+        }
+        data.len() < STEP_BYTES
+    }
+
+    /// Says what was passed over in all.
+    pub fn finish(&self, notes: &mut Vec<String>) {
+        let damaged = self.damaged + self.parser.as_ref().map_or(0, |parser| parser.damaged());
+        if damaged > 0 {
+            let what = if self.is_dump { "records" } else { "lines" };
+            notes.push(format!(
+                "{} has damaged {what}, {} in all, which are not used",
+                self.path.display(),
+                count(damaged)
+            ));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Reads the name and the lines of a method.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use opbpf_common::unwind::hotspot::MethodIdentity;
+
+use super::cache::Cache;
+use super::compressed::Stream;
+use super::structs::{Field, Structs};
+use super::{Vm, names};
+use crate::jit::Function;
+
+/// In a `ConstMethod`'s flags.
+const HAS_LINE_NUMBERS: u64 = 1;
+
+pub struct Method {
+    function: Arc<Function>,
+    lines: Vec<(u16, u16)>,
+}
+
+impl Method {
+    /// An index past the method's code stands for its entry.
+    pub fn place(&self, bytecode_index: u16) -> (Arc<Function>, u32) {
+        let index = if bytecode_index == u16::MAX { 0 } else { bytecode_index };
+        let line = self.lines[..self.lines.partition_point(|(start, _)| *start <= index)].last();
+        (self.function.clone(), line.map_or(0, |(_, line)| (*line).into()))
+    }
+}
+
+/// Reads the strings of constant pools.
+#[derive(Clone, Copy)]
+pub struct Symbols {
+    constants_bytes: u64,
+    length: Field,
+    body: u64,
+}
+
+impl Symbols {
+    pub fn new(structs: &Structs) -> Result<Self> {
+        // In JDK 12 to 14, the length is the upper half of a wider field.
+        let length = (structs.offset("Symbol::_length")).or_else(|_| {
+            structs.offset("Symbol::_length_and_refcount").map(|at| at.wrapping_add(2))
+        })?;
+        Ok(Self {
+            constants_bytes: structs.size("ConstantPool")?,
+            length: Field { offset: length, bytes: 2 },
+            body: structs.offset("Symbol::_body")?,
+        })
+    }
+
+    fn text(self, vm: &Vm, symbol: u64) -> Option<String> {
+        let bytes =
+            vm.memory.bytes(symbol.wrapping_add(self.body), self.length.at(&vm.memory, symbol)?)?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn in_pool(self, vm: &Vm, constants: u64, index: u64) -> Option<String> {
+        let slot = constants.wrapping_add(self.constants_bytes).wrapping_add(index.wrapping_mul(8));
+        self.text(vm, vm.memory.word(slot)? & !1)
+    }
+}
+
+pub struct Methods {
+    /// By digest.
+    pub cache: Cache<u64, Arc<Method>>,
+    symbols: Symbols,
+    name_index: Field,
+    signature_index: Field,
+    flags: Field,
+    size_words: Field,
+    source_file_index: Field,
+    /// Otherwise, it is in the class.
+    is_source_file_in_pool: bool,
+}
+
+impl Methods {
+    pub fn new(structs: &Structs) -> Result<Self> {
+        let in_pool = "ConstantPool::_source_file_name_index";
+        Ok(Self {
+            cache: Cache::default(),
+            symbols: Symbols::new(structs)?,
+            name_index: structs.field("ConstMethod::_name_index")?,
+            signature_index: structs.field("ConstMethod::_signature_index")?,
+            flags: structs.field("ConstMethod::_flags._flags|ConstMethod::_flags")?,
+            size_words: structs.field("ConstMethod::_constMethod_size")?,
+            source_file_index: structs
+                .field(&format!("{in_pool}|InstanceKlass::_source_file_name_index"))?,
+            is_source_file_in_pool: structs.has(in_pool),
+        })
+    }
+
+    /// The method that the kernel saw at `address`, unless another is there by now.
+    pub fn with_digest(&mut self, vm: &Vm, digest: u64, address: u64) -> Option<Arc<Method>> {
+        let known = self.cache.get(&digest).cloned();
+        known.or_else(|| {
+            self.read(vm, address, identify(vm, address).filter(|it| it.digest == digest)?)
+        })
+    }
+
+    /// The method that is at `address` now.
+    pub fn at(&mut self, vm: &Vm, address: u64) -> Option<Arc<Method>> {
+        let identity = identify(vm, address)?;
+        self.cache.get(&identity.digest).cloned().or_else(|| self.read(vm, address, identity))
+    }
+
+    fn read(&mut self, vm: &Vm, address: u64, identity: MethodIdentity) -> Option<Arc<Method>> {
+        let header = vm.memory.bytes(identity.const_method, vm.layout.const_method_bytes.into())?;
+        let in_pool = |index: u64| self.symbols.in_pool(vm, identity.constants, index);
+        let class = self.symbols.text(vm, identity.class_name)?;
+        let name = names::method_name(
+            &class,
+            &in_pool(self.name_index.of(&header)?)?,
+            &in_pool(self.signature_index.of(&header)?)?,
+        );
+        let holder = if self.is_source_file_in_pool { identity.constants } else { identity.class };
+        let file = self
+            .source_file_index
+            .at(&vm.memory, holder)
+            .filter(|index| *index != 0)
+            .and_then(in_pool);
+
+        let mut lines = Vec::new();
+        if self.flags.of(&header)? & HAS_LINE_NUMBERS != 0 {
+            // The table follows the bytecodes, and other tables follow it.
+            let start = header.len() as u64 + u64::from(identity.code_bytes);
+            let bytes = (self.size_words.of(&header)? * 8).checked_sub(start)?.min(1 << 20);
+            lines = Stream::new(
+                &vm.memory.bytes(identity.const_method.wrapping_add(start), bytes)?,
+                vm.version,
+            )
+            .lines();
+        }
+        // Its class may have been unloaded during these reads.
+        if identify(vm, address)? != identity {
+            return None;
+        }
+        let source_file = names::source_path(&class, &file.unwrap_or_default());
+        let bytes =
+            128 + name.bare.len() + name.signature.len() + source_file.len() + size_of_val(&*lines);
+        let method = Arc::new(Method { function: Arc::new(Function { name, source_file }), lines });
+        self.cache.insert(identity.digest, method.clone(), bytes);
+        Some(method)
+    }
+}
+
+fn identify(vm: &Vm, address: u64) -> Option<MethodIdentity> {
+    MethodIdentity::read(&vm.layout, address, |address| vm.memory.word(address))
+}

@@ -1,0 +1,159 @@
+//! Finds the JVM in a process, waits until it has started, and decides whether it can be read.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use foldhash::HashMap;
+use opbpf_common::unwind::x86_64::Rule;
+
+use super::bodies::Bodies;
+use super::cache::Cache;
+use super::collections::Collections;
+use super::interpreter::Interpreter;
+use super::methods::Methods;
+use super::structs::{EXPORT_PREFIX, Structs, Unreadable};
+use super::threads::{self, Threads};
+use super::{Hotspot, Vm, layout};
+use crate::spaces::Space;
+use crate::symbols;
+use crate::target::Memory;
+use crate::unwind::Overlay;
+
+/// Beyond its tables, this relies on the shape of frames and of some code, which is checked for each.
+const KNOWN_VERSIONS: [std::ops::RangeInclusive<u32>; 2] = [8..=22, 25..=25];
+const ALL_INLINING: &str = "DebugNonSafepoints";
+/// After this many spills, a JVM that has not started no longer makes its process spill.
+const MAX_TRIES: u32 = 2000;
+
+pub enum Search {
+    /// There was no `libjvm.so` when the space had had this many changes.
+    Absent {
+        changes: Option<u64>,
+    },
+    Starting {
+        structs: Box<Structs>,
+        tries: u32,
+    },
+    Found(Box<Hotspot>),
+    GivenUp,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        Self::Absent { changes: None }
+    }
+}
+
+impl Search {
+    pub fn found(&mut self) -> Option<&mut Hotspot> {
+        if let Self::Found(jvm) = self { Some(jvm) } else { None }
+    }
+
+    pub fn go_on(
+        &mut self,
+        space: &Space,
+        memory: Option<&Arc<Memory>>,
+        overlay: &mut Overlay,
+        notes: &mut Vec<String>,
+    ) {
+        if let Err(error) = self.step(space, memory, overlay) {
+            *self = Self::GivenUp;
+            if !error.is::<Unreadable>()
+                || crate::target::procfs::executable_mappings(space.pid).is_some()
+            {
+                notes.push(format!(
+                    "the JVM with pid {} cannot be read: {error:#}. Its Java frames need \
+                     -XX:+PreserveFramePointer and a perf map, from -XX:+UnlockDiagnosticVMOptions \
+                     -XX:+DumpPerfMapAtExit or `jcmd PID Compiler.perfmap`",
+                    space.pid
+                ));
+            }
+        }
+        overlay.hide_generated_code(matches!(self, Self::Starting { tries: ..MAX_TRIES, .. }));
+    }
+
+    fn step(
+        &mut self,
+        space: &Space,
+        memory: Option<&Arc<Memory>>,
+        overlay: &mut Overlay,
+    ) -> Result<()> {
+        if let Self::Absent { changes } = self
+            && changes.replace(space.mappings.changes()) != Some(space.mappings.changes())
+            && let Some(exports) = exports(space)
+        {
+            let memory = memory.ok_or(Unreadable).context("opbpf lacks CAP_SYS_PTRACE")?;
+            ensure!(!exports.is_empty(), "it does not export HotSpot's tables");
+            let structs = Structs::read(memory, &exports).ok_or(Unreadable)?;
+            *self = Self::Starting { structs: Box::new(structs), tries: 0 };
+        }
+        if let (Self::Starting { structs, tries }, Some(memory)) = (&mut *self, memory) {
+            *tries = tries.saturating_add(1);
+            if let Some(jvm) = open(structs, memory, space, overlay)? {
+                *self = Self::Found(Box::new(jvm));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The addresses of the JVM's symbols, if the process has a JVM.
+fn exports(space: &Space) -> Option<HashMap<String, u64>> {
+    space.mappings.current().find_map(|mapping| {
+        let (image, offset) = mapping.code.locate(mapping.addresses.start)?;
+        let file = image.file.as_ref().filter(|_| image.path.ends_with("libjvm.so"))?;
+        // A mapping starts at a page, which may be a little before its segment.
+        let segment =
+            file.layout()?.code_segments().find(|it| it.offset.0 + it.bytes > offset.0)?;
+        let file_start = mapping.addresses.start.0.wrapping_sub(offset.0);
+        let bias = file_start.wrapping_add(segment.offset.0).wrapping_sub(segment.address.0);
+        let found = symbols::exports(file, EXPORT_PREFIX).into_iter();
+        Some(found.map(|(name, address)| (name, address.0.wrapping_add(bias))).collect())
+    })
+}
+
+/// `None` while the JVM is still generating its interpreter.
+fn open(
+    structs: &Structs,
+    memory: &Arc<Memory>,
+    space: &Space,
+    overlay: &mut Overlay,
+) -> Result<Option<Hotspot>> {
+    let thread_count = structs.global(memory, "Threads::_number_of_threads")?;
+    if thread_count == 0 {
+        return Ok(None);
+    }
+    // JDK 8 has HotSpot's own version there, 25, and is the last without a third number.
+    let version = match structs.has("Abstract_VM_Version::_vm_security_version") {
+        true => structs.global(memory, "Abstract_VM_Version::_vm_major_version")? as u32,
+        false => (structs.global(memory, "Abstract_VM_Version::_vm_major_version")? as u32)
+            .saturating_sub(17),
+    };
+    ensure!(
+        KNOWN_VERSIONS.iter().any(|known| known.contains(&version)),
+        "opbpf does not know JDK {version}"
+    );
+    let interpreter = match Interpreter::read(structs, memory) {
+        Ok(interpreter) if thread_count > 1 || interpreter.is_known_complete() => interpreter,
+        Err(error) if thread_count > 1 || !error.is::<Unreadable>() => return Err(error),
+        _ => return Ok(None),
+    };
+    let (layout, heaps) = layout::read(structs, memory, version)?;
+    let flags = structs.flags_on(memory, &[&[ALL_INLINING], threads::FLAGS].concat())?;
+    let vm = Vm { memory: memory.clone(), layout, version };
+    let jvm = Hotspot {
+        methods: Methods::new(structs)?,
+        bodies: Bodies::new(structs, &vm, heaps.clone())?,
+        threads: Threads::new(structs, &vm, &flags, space.pid).ok(),
+        frames: Cache::default(),
+        collections: Collections::new(structs, memory.clone())?,
+        records_all_inlining: flags.contains(&ALL_INLINING),
+        vm,
+    };
+    for (heap, addresses) in (0..).zip(heaps) {
+        overlay.paint(addresses, Some(Rule::JavaCode { heap }));
+    }
+    interpreter.paint(overlay);
+    overlay.set_jvm(layout);
+    Ok(Some(jvm))
+}

@@ -1,0 +1,132 @@
+//! Code that targets generate as they run. HotSpot is read from its own memory. Any other runtime
+//! is named by the perf map or the jitdump that it writes.
+
+mod code;
+pub mod files;
+mod hotspot;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+pub use self::code::{Body, Frame, Function};
+use self::files::Follower;
+pub use self::hotspot::Hotspot;
+use self::hotspot::Search;
+use crate::spaces::{History, Space};
+use crate::target::Memory;
+use crate::units::Time;
+use crate::unwind::{Generated, Overlay};
+
+/// What the caches of all JVMs may take in one epoch.
+const MAX_JVM_CACHE_BYTES: usize = 48 << 20;
+
+/// A spill is unwound with the process's code as it is now. A runtime takes longer than this to
+/// retire code that was running, free it and generate other code in its place.
+const MAX_SPILL_AGE: Duration = Duration::from_millis(250);
+
+/// The address spaces that have generated code and have been sampled, by their serial numbers.
+#[derive(Default)]
+pub struct Runtimes {
+    by_space: HashMap<u64, Runtime>,
+    /// Warnings for the user.
+    pub notes: Vec<String>,
+}
+
+pub struct Runtime {
+    pub overlay: Overlay,
+    /// `None` without the right to read it.
+    memory: Option<Arc<Memory>>,
+    pub files: Follower,
+    jvm: Search,
+}
+
+impl Runtime {
+    pub fn jvm(&mut self) -> Option<&mut Hotspot> {
+        self.jvm.found()
+    }
+
+    /// What it takes to unwind a sample that was taken at `time`.
+    pub fn as_of(&mut self, time: Time) -> Generated<'_> {
+        let is_unchanged = Time::now().since(time) <= MAX_SPILL_AGE
+            && self.jvm().is_none_or(|jvm| jvm.collections.spare_classes_since(time));
+        Generated {
+            overlay: &self.overlay,
+            memory: self.memory.as_deref().filter(|_| is_unchanged),
+        }
+    }
+}
+
+impl Runtimes {
+    /// Looks for what a sample in `space` may need. Call it for each spill.
+    pub fn prepare(&mut self, space: &Space) -> Option<&mut Runtime> {
+        if !self.by_space.contains_key(&space.serial) && !space.has_generated_code() {
+            return None;
+        }
+        let runtime = self.by_space.entry(space.serial).or_insert_with(|| Runtime {
+            overlay: Overlay::default(),
+            memory: Memory::open(space.pid).ok().map(Into::into),
+            files: Follower::new(space),
+            jvm: Search::default(),
+        });
+        runtime.jvm.go_on(space, runtime.memory.as_ref(), &mut runtime.overlay, &mut self.notes);
+        Some(runtime)
+    }
+
+    pub fn get(&mut self, space: &Space) -> Option<&mut Runtime> {
+        self.by_space.get_mut(&space.serial)
+    }
+
+    /// A thread that had no name when it was first seen gets another try before its slice is named.
+    pub fn allow_retries(&mut self) {
+        self.by_space.values_mut().filter_map(Runtime::jvm).for_each(Hotspot::allow_retries);
+    }
+
+    pub fn has_jvm(&mut self) -> bool {
+        self.by_space.values_mut().any(|runtime| runtime.jvm().is_some())
+    }
+
+    /// Keeps up with the runtimes: reads what their JIT files have gained. `is_thorough` also looks for those that were missing.
+    /// Calls `changed` for each space whose overlay this changes.
+    pub fn follow_files(
+        &mut self,
+        history: &History,
+        is_thorough: bool,
+        mut changed: impl FnMut(&Space),
+    ) {
+        for (serial, runtime) in &mut self.by_space {
+            if let Some(jvm) = runtime.jvm.found() {
+                jvm.collections.look();
+                continue;
+            }
+            let Some(space) = history.space_by_serial(runtime.files.pid(), *serial) else {
+                continue;
+            };
+            let version = runtime.overlay.version();
+            runtime.files.read(space, is_thorough, &mut runtime.overlay, &mut self.notes);
+            if runtime.overlay.version() != version {
+                changed(space);
+            }
+        }
+    }
+
+    pub fn is_over_budget(&mut self) -> bool {
+        let jvms = self.by_space.values_mut().filter_map(Runtime::jvm);
+        jvms.map(|jvm| jvm.cached_bytes()).sum::<usize>() > MAX_JVM_CACHE_BYTES
+    }
+
+    /// Ends a slice. Forgets the runtimes whose spaces `history` has forgotten, or all.
+    pub fn end_slice(&mut self, history: &History, ends_epoch: bool, is_last: bool) -> files::News {
+        let mut news = files::News::default();
+        self.by_space.retain(|serial, runtime| {
+            let lives = !is_last && history.space_by_serial(runtime.files.pid(), *serial).is_some();
+            match runtime.jvm.found() {
+                Some(jvm) => jvm.end_slice(ends_epoch, &mut self.notes),
+                None => runtime.files.end_slice(!lives, &mut news, &mut self.notes),
+            }
+            lives
+        });
+        news
+    }
+}

@@ -1,0 +1,34 @@
+import java.lang.management.ManagementFactory;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Paths;
+
+/**
+ * Churn FIRST JOBS: runs numbered jobs, each a class of its own that is unloaded right afterwards.
+ * They all have one shape, so they take each other's addresses. A job's thread bears the name of its
+ * class, by which a stack can be checked.
+ */
+public final class Churn extends ClassLoader {
+    public static volatile long workNs;
+
+    private Runnable job(String template, String name) throws ReflectiveOperationException {
+        byte[] bytes = template.replace("Job00000", name).getBytes(StandardCharsets.ISO_8859_1);
+        return (Runnable) defineClass(name, bytes, 0, bytes.length).getConstructor().newInstance();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        byte[] bytes = Files.readAllBytes(Paths.get("Job00000.class"));
+        String template = new String(bytes, StandardCharsets.ISO_8859_1);
+        int first = Integer.parseInt(arguments[0]);
+        for (int number = first; number < first + Integer.parseInt(arguments[1]); number++) {
+            String name = "Job" + number;
+            Thread thread = new Thread(new Churn().job(template, name), name);
+            thread.start();
+            thread.join();
+            thread = null;
+            System.gc();
+        }
+        Work.tell("work_ns", workNs);
+        Work.tell("unloaded", ManagementFactory.getClassLoadingMXBean().getUnloadedClassCount());
+    }
+}

@@ -1,0 +1,12 @@
+// The native half of java/Awkward.java: spins, and then calls back into Java.
+#include <jni.h>
+
+#include "spin.h"
+
+FRAME static void native_work(void) { spin(300 * MILLISECOND); }
+
+void Java_Awkward_throughNative(JNIEnv *java, jclass class) {
+    native_work();
+    (*java)->CallStaticVoidMethod(java, class, (*java)->GetStaticMethodID(java, class, "calledBack", "()V"));
+    KEEP_FRAME();
+}
