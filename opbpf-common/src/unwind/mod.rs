@@ -166,7 +166,7 @@ impl Walk {
                 hotspot::inspect_entry(self, thread).map(|()| rule)
             }
             // The method has returned, so these few instructions count as its caller's.
-            Rule::Handover { .. } if self.cursor.is_sampled() => Ok(rule),
+            Rule::Handover { .. } if self.cursor.is_interrupted() => Ok(rule),
             Rule::Handover { .. } => Err(End::JavaFrame),
             _ => {
                 self.met_generated_code = 1;

@@ -89,7 +89,7 @@ fn inspect_method(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> Packe
     let frame_bytes = frame_bytes(thread);
     let stubs = blob.wrapping_add(thread.header_word(jvm.block_stubs) & 0xffff_ffff);
     let compile_id = thread.header_word(jvm.block_compile_id) as u32;
-    let rule = if !walk.cursor.is_sampled() {
+    let rule = if !walk.cursor.is_interrupted() {
         // Deoptimization points a frame's return address at a stub, and saves the real one.
         if address.wrapping_add(1) >= stubs {
             let saved_at = thread.header_word(jvm.block_original_pc) as i32;
@@ -110,7 +110,7 @@ fn inspect_method(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> Packe
             Rule::pushed(0, Slot::UNCHANGED).pack()
         } else {
             let remaining = until_complete(thread, blob, address).unwrap_or(0);
-            machine::in_method(thread, address, frame_bytes, remaining)
+            machine::in_method(thread, &walk.cursor, frame_bytes, remaining)
         }
     };
     report(walk, thread, compile_id, address);
@@ -137,7 +137,7 @@ fn inspect_stub(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> PackedR
     // The frames of a virtual thread that are still in the Java heap are behind a return barrier,
     // and these stubs move them.
     if name == ROUTINES && thread.live_word(name_at.wrapping_add(10)) == Some(CONTINUATIONS) {
-        if walk.cursor.is_sampled() {
+        if walk.cursor.is_interrupted() {
             report(walk, thread, 0, address);
         }
         return Rule::Stop(End::VirtualThread).pack();
@@ -145,7 +145,7 @@ fn inspect_stub(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> PackedR
     report(walk, thread, 0, address);
     match name {
         DISPATCH_TABLES | INLINE_CACHES | METHOD_HANDLES => Rule::pushed(0, Slot::UNCHANGED).pack(),
-        _ if !walk.cursor.is_sampled() => {
+        _ if !walk.cursor.is_interrupted() => {
             machine::in_calling_stub(thread, &walk.cursor, frame_bytes)
         }
         ADAPTERS => machine::in_adapter(thread, &walk.cursor),

@@ -57,7 +57,8 @@ pub struct Jvm {
     pub symbol_hash: u16,
     /// How far below its frame pointer an interpreted frame keeps its bytecode pointer.
     pub frame_bytecode_pointer: u16,
-    pub padding: [u16; 2],
+    /// Up to the end of the last heap.
+    pub code_cache_bytes: u32,
 }
 
 impl Jvm {

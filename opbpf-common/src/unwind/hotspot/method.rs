@@ -58,17 +58,21 @@ pub fn inspect_interpreted(walk: &mut Walk, thread: &mut impl Thread) -> Result<
     let saved = thread.stack_word(saved_at).unwrap_or(0);
     let method = thread.stack_word(frame.wrapping_sub(FRAME_METHOD)).ok_or(End::UnreadableStack)?;
     // The running method has its bytecode pointer in r13, and saves it only when it calls.
-    let live = if walk.cursor.is_sampled() { thread.register(R13) } else { 0 };
+    let live = if walk.cursor.is_interrupted() {
+        walk.cursor.interrupted_register(R13, thread)
+    } else {
+        0
+    };
     if report(walk, thread, method, live, saved) { Ok(()) } else { Err(End::JavaFrame) }
 }
 
 /// Reports the method whose frame is being built. Its caller has passed it in rbx.
 #[inline(always)]
 pub fn inspect_entry(walk: &mut Walk, thread: &mut impl Thread) -> Result<(), End> {
-    if !walk.cursor.is_sampled() {
+    if !walk.cursor.is_interrupted() {
         return Err(End::JavaFrame);
     }
-    let method = thread.register(RBX);
+    let method = walk.cursor.interrupted_register(RBX, thread);
     if !report(walk, thread, method, 0, 0) {
         let offset = walk.cursor.address.wrapping_sub(thread.jvm().code_cache) as u32;
         walk.report(thread, JavaFrame::Code { compile_id: 0, offset }.encode());

@@ -83,7 +83,7 @@ pub fn in_generated(thread: &mut impl Thread, cursor: &Cursor) -> PackedRule {
     if let Some(rule) = code.before_plain_return() {
         return rule.pack();
     }
-    if !cursor.is_sampled() {
+    if !cursor.is_interrupted() {
         return Rule::FramePointer.pack();
     }
     if let Some(rule) = code.at_frame_edge() {

@@ -15,11 +15,12 @@ const MAX_BARRIER_BYTES: i64 = 24;
 /// In a compiled method, past its entry and `until_complete` bytes before its frame is complete.
 #[inline(never)]
 pub fn in_method(
-    thread: &impl Thread,
-    address: u64,
+    thread: &mut impl Thread,
+    cursor: &Cursor,
     frame_bytes: i32,
     until_complete: i64,
 ) -> PackedRule {
+    let address = cursor.address;
     let (before, code) = (Code::at(thread, address.wrapping_sub(8)), Code::at(thread, address));
     if until_complete > 0 {
         return in_prologue(before, code, frame_bytes, until_complete);
@@ -32,8 +33,22 @@ pub fn in_method(
     {
         NO_FRAME
     } else {
-        Rule::whole_frame(frame_bytes).pack()
+        in_body(thread, cursor.stack_pointer(), frame_bytes)
     }
+}
+
+/// Some intrinsics push a word or two for a while. Then the return address is not where the frame's
+/// size puts it, and what is there instead is no address in the code cache.
+#[inline(never)]
+fn in_body(thread: &mut impl Thread, sp: u64, frame_bytes: i32) -> PackedRule {
+    let mut ends_in_return_address = |bytes: i32| {
+        let word = thread.stack_word(sp.wrapping_add_signed(bytes.into()).wrapping_sub(8) & !7);
+        word.unwrap_or(0).wrapping_sub(thread.jvm().code_cache)
+            < thread.jvm().code_cache_bytes.into()
+    };
+    let pushed_bytes =
+        [0, 8, 16].into_iter().find(|more| ends_in_return_address(frame_bytes.wrapping_add(*more)));
+    Rule::whole_frame(frame_bytes.wrapping_add(pushed_bytes.unwrap_or(0))).pack()
 }
 
 /// A prologue is a probe of the stack, `push %rbp`, perhaps `mov %rsp, %rbp`, and `sub $N, %rsp`.
@@ -124,8 +139,10 @@ pub fn in_calling_stub(thread: &mut impl Thread, cursor: &Cursor, frame_bytes: i
 /// room for arguments. On the way into the interpreter, r13 soon holds the caller's stack pointer.
 /// On the way out, the caller's frame is found by rbp, whatever the stack pointer is.
 #[inline(always)]
-pub fn in_adapter(thread: &impl Thread, cursor: &Cursor) -> PackedRule {
-    if thread.register(R13).wrapping_sub(cursor.stack_pointer()) <= MAX_FRAME_BYTES {
+pub fn in_adapter(thread: &mut impl Thread, cursor: &Cursor) -> PackedRule {
+    if cursor.interrupted_register(R13, thread).wrapping_sub(cursor.stack_pointer())
+        <= MAX_FRAME_BYTES
+    {
         Rule::Handover { sp: R13, return_at: ReturnAt::Top, enters_method: false }.pack()
     } else {
         NO_FRAME

@@ -6,6 +6,9 @@ use super::{RAX, RBP, RBX, RSP, Registers, ReturnAt, Rule, Slot};
 use crate::unwind::{End, Thread};
 
 /// Offsets in the `ucontext` of a signal frame, whose `sigcontext` starts at byte 40.
+const CONTEXT_REGISTERS: u64 = 40;
+/// Digit N from the right is the index there of DWARF register N.
+const CONTEXT_INDEXES: u64 = 0x7654_3210_fa89_becd;
 const CONTEXT_RBP: u64 = 120;
 const CONTEXT_RBX: u64 = 128;
 const CONTEXT_RSP: u64 = 160;
@@ -27,6 +30,8 @@ impl Origin {
     /// From the instructions of generated code.
     const INSTRUCTIONS: Self = Self(3);
     const JAVA: Self = Self(4);
+    /// A signal interrupted it, so all its registers are in the signal's frame.
+    const SIGNAL: Self = Self(5);
 }
 
 /// As much of a frame's state as it takes to find its caller.
@@ -96,15 +101,27 @@ impl Cursor {
         }
     }
 
+    /// Whether the frame stands at any instruction, and not at a call.
     #[inline(always)]
-    pub fn is_sampled(&self) -> bool {
-        self.origin == Origin::SAMPLE
+    pub fn is_interrupted(&self) -> bool {
+        self.origin == Origin::SAMPLE || self.origin == Origin::SIGNAL
+    }
+
+    /// Any register of a frame that [`Self::is_interrupted`], or 0 if it cannot be read.
+    #[inline(never)]
+    pub fn interrupted_register(&self, number: u8, thread: &mut impl Thread) -> u64 {
+        if self.origin != Origin::SIGNAL {
+            return thread.register(number);
+        }
+        let index = CONTEXT_INDEXES >> ((number & 15) * 4) & 15;
+        let context = self.rbx_at.wrapping_sub(CONTEXT_RBX);
+        thread.distant_word(context.wrapping_add(CONTEXT_REGISTERS + 8 * index)).unwrap_or(0)
     }
 
     /// Where a caller will go on, or the sampled instruction.
     #[inline(always)]
     pub fn next_instruction(&self) -> u64 {
-        self.address.wrapping_add((!self.is_sampled()).into())
+        self.address.wrapping_add((!self.is_interrupted()).into())
     }
 
     #[inline(always)]
@@ -128,7 +145,7 @@ impl Cursor {
     #[inline(always)]
     pub fn end_in_no_code(&self) -> End {
         match self.origin {
-            Origin::SAMPLE | Origin::TABLE => End::UnknownCode,
+            Origin::SAMPLE | Origin::SIGNAL | Origin::TABLE => End::UnknownCode,
             Origin::JAVA => End::JavaFrame,
             _ => End::NoFramePointer,
         }
@@ -180,14 +197,14 @@ impl Cursor {
             }
             Rule::Handover { sp, return_at, .. } => {
                 let return_address = match return_at {
-                    ReturnAt::Register(number) => thread.register(number),
+                    ReturnAt::Register(number) => self.interrupted_register(number, thread),
                     ReturnAt::Top => read_distant(thread, self.sp)?,
                     ReturnAt::AboveRbp => {
                         self.rbp = read_distant(thread, self.sp)?;
                         read_distant(thread, self.sp.wrapping_add(8))?
                     }
                 };
-                return self.hand_over(thread.register(sp), return_address);
+                return self.hand_over(self.interrupted_register(sp, thread), return_address);
             }
             Rule::Generated | Rule::JavaCode { .. } => return Err(End::UnsupportedRule),
         };
@@ -200,9 +217,8 @@ impl Cursor {
             RSP => Ok(self.sp),
             RBP => Ok(self.rbp),
             RBX if self.rbx_at > RBX_LOST => read_distant(thread, self.rbx_at),
-            _ if self.origin == Origin::SAMPLE || (number == RBX && self.rbx_at != RBX_LOST) => {
-                Ok(thread.register(number))
-            }
+            RBX if self.rbx_at == RBX_AS_SAMPLED => Ok(thread.register(RBX)),
+            _ if self.is_interrupted() => Ok(self.interrupted_register(number, thread)),
             _ => Err(End::UnsupportedRule),
         }
     }
@@ -264,7 +280,7 @@ impl Cursor {
         self.rbx_at = context.wrapping_add(CONTEXT_RBX);
         self.sp = read_distant(thread, context.wrapping_add(CONTEXT_RSP))?;
         self.address = read_distant(thread, context.wrapping_add(CONTEXT_RIP))?;
-        self.origin = Origin::TABLE;
+        self.origin = Origin::SIGNAL;
         Ok(())
     }
 }

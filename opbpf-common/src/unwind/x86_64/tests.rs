@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::*;
 use crate::arena::{self, CHUNK_BITS, Directory, Range, Rules, Space, Words};
-use crate::unwind::hotspot::Jvm;
+use crate::unwind::hotspot::{JavaFrame, Jvm};
 use crate::unwind::{End, MAX_DEPTH, Miss, Thread, Walk};
 
 const CODE: u64 = 0x5555_0000_0000;
@@ -255,10 +255,8 @@ fn a_walk_through_garbage_ends_and_reports_only_code() {
         }
         machine.walk();
         assert!(
-            machine
-                .frames
-                .iter()
-                .all(|address| (CODE..CODE + 60 * FUNCTION_BYTES).contains(address))
+            machine.frames.iter().all(|word| (CODE..CODE + 60 * FUNCTION_BYTES).contains(word)
+                || JavaFrame::decode(*word).is_some())
         );
     }
 }

@@ -75,9 +75,10 @@ pub fn read(
     }
     jvm.code_cache =
         reserved.iter().map(|heap| heap.start.0).min().context("it has no code heap")?;
-    let fits =
-        |heap: &Range<Address>| heap.end.0.wrapping_sub(jvm.code_cache) <= MAX_CODE_CACHE_BYTES;
-    ensure!(reserved.iter().all(fits), "its code cache is too large");
+    let bytes =
+        reserved.iter().map(|heap| heap.end.0.wrapping_sub(jvm.code_cache)).max().unwrap_or(0);
+    ensure!(bytes <= MAX_CODE_CACHE_BYTES, "its code cache is too large");
+    jvm.code_cache_bytes = bytes as u32;
     Ok((jvm, reserved))
 }
 
