@@ -78,11 +78,6 @@ impl Runtimes {
         self.by_space.get_mut(&space.serial)
     }
 
-    /// A thread that had no name when it was first seen gets another try before its slice is named.
-    pub fn allow_retries(&mut self) {
-        self.by_space.values_mut().filter_map(Runtime::jvm).for_each(Hotspot::allow_retries);
-    }
-
     pub fn has_jvm(&mut self) -> bool {
         self.by_space.values_mut().any(|runtime| runtime.jvm().is_some())
     }

@@ -5,6 +5,7 @@ mod builder;
 mod collector;
 mod fileless;
 mod frames;
+mod inbox;
 mod lines;
 mod output;
 mod session;

@@ -20,6 +20,9 @@ use crate::units::Time;
 /// How much may wait for the thread, in frames and tallies. Each takes some tens of bytes.
 const MAX_BACKLOG: usize = 1 << 20;
 
+/// Each process of a busy host may give cause for one.
+const MAX_NOTES: usize = 100;
+
 const HIDDEN_KERNEL: &str = "the kernel hides its addresses, so its frames have no names. Record \
                              with CAP_SYSLOG, and with kernel.kptr_restrict below 2";
 
@@ -188,6 +191,11 @@ impl Writer {
     }
 
     fn note(&mut self, note: String) {
+        let note = if self.notes.len() < MAX_NOTES {
+            note
+        } else {
+            "further warnings are left out".into()
+        };
         if self.notes.insert(note.clone()) {
             self.builder.record.notes.push(note);
         }

@@ -34,13 +34,20 @@ pub struct Jitdump {
     /// `None` before the header.
     has_times: Option<bool>,
     line_bias: u64,
-    /// For the next load: the address of its code, and its lines by address.
-    lines: Option<(u64, Vec<(u64, String, u32)>)>,
+    /// These two are for the next load.
+    lines: Option<LineTable>,
     rules: Vec<(Range<u64>, Rule)>,
     /// By the index by which moves refer to them.
     loaded: HashMap<u64, Arc<Code>>,
     loads: u64,
     damaged: u64,
+}
+
+struct LineTable {
+    /// The address of the code that it describes.
+    code: u64,
+    /// The first address of each line, its file and its number.
+    lines: Vec<(u64, String, u32)>,
 }
 
 /// The rest of a record.
@@ -90,8 +97,11 @@ impl Parser for Jitdump {
             let understood = match kind {
                 Some(LOAD) => self.load(fields, time).map(|load| loads.push(load)),
                 Some(MOVE) => self.moved(fields, time).map(|load| loads.push(load)),
-                // Node 20 writes tables that derail, which costs only the lines.
-                Some(LINES) => Some(self.lines = lines(fields)),
+                Some(LINES) => {
+                    // Node 20 writes tables that derail, which is no cause for a warning.
+                    self.lines = lines(fields);
+                    Some(())
+                }
                 Some(UNWINDING) => rules(fields).map(|rules| self.rules = rules),
                 _ => Some(()),
             };
@@ -135,8 +145,8 @@ impl Jitdump {
             Some((offset as u32, in_file.clone(), line))
         };
         let lines = lines
-            .filter(|(address, _)| Some(*address) == start)
-            .map(|(_, lines)| lines)
+            .filter(|table| Some(table.code) == start)
+            .map(|table| table.lines)
             .unwrap_or_default();
         let mut lines: Vec<_> =
             lines.into_iter().map(place).collect::<Option<_>>().unwrap_or_default();
@@ -159,7 +169,7 @@ impl Jitdump {
     }
 }
 
-fn lines(mut fields: Fields<'_>) -> Option<(u64, Vec<(u64, String, u32)>)> {
+fn lines(mut fields: Fields<'_>) -> Option<LineTable> {
     let (code, count) = (fields.u64()?, fields.u64()?);
     let mut lines: Vec<(u64, String, u32)> = Vec::new();
     for _ in 0..count {
@@ -173,7 +183,8 @@ fn lines(mut fields: Fields<'_>) -> Option<(u64, Vec<(u64, String, u32)>)> {
         };
         lines.push((address, file.to_owned(), line));
     }
-    (fields.0.len() < 8 && fields.0.iter().all(|padding| *padding == 0)).then_some((code, lines))
+    (fields.0.len() < 8 && fields.0.iter().all(|padding| *padding == 0))
+        .then_some(LineTable { code, lines })
 }
 
 /// The specification puts `.eh_frame_hdr` first, and V8 and CPython put it last. It starts with its

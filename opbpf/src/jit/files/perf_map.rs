@@ -16,19 +16,14 @@ pub struct PerfMap {
 impl Parser for PerfMap {
     /// A last line without its end may be half written, and waits.
     fn parse(&mut self, data: &[u8], loads: &mut Vec<Load>) -> Result<usize, &'static str> {
-        let whole = memchr::memrchr(b'\n', data).map_or(0, |at| at + 1);
-        for line in data[..whole].split_inclusive(|byte| *byte == b'\n') {
-            let line = if self.lines == 0 {
-                line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
-            } else {
-                line
-            };
+        let whole = memchr::memrchr2(b'\n', b'\r', data).map_or(0, |at| at + 1);
+        let text = data[..whole].strip_prefix("\u{feff}".as_bytes()).unwrap_or(&data[..whole]);
+        let lines = text.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii);
+        for line in lines.filter(|line| !line.is_empty()) {
             self.lines += 1;
-            if !line.trim_ascii().is_empty() {
-                let load = load(line.trim_ascii(), self.lines);
-                self.damaged += u64::from(load.is_none());
-                loads.extend(load);
-            }
+            let load = load(line, self.lines);
+            self.damaged += u64::from(load.is_none());
+            loads.extend(load);
         }
         if data.len() - whole > MAX_LINE_BYTES {
             Err("it has a line of over 1 MiB")

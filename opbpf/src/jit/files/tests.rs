@@ -18,7 +18,7 @@ fn perf_map(loads: &Expected, random: &mut Rng) -> Vec<u8> {
     let line = |(start, bytes, name): &(u64, u64, String)| match random.u8(..3) {
         0 => format!("{start:x} {bytes:x} {name}\n"),
         1 => format!("{start:#018x} {bytes:#018x} {name}\r\n\r\n"),
-        _ => format!(" {start:X}\t{bytes:X}  {name} \n"),
+        _ => format!(" {start:X}\t{bytes:X}  {name} \r"),
     };
     loads.iter().map(line).collect::<String>().into_bytes()
 }

@@ -97,10 +97,6 @@ impl Hotspot {
         self.threads.as_mut()?.name(&self.vm, tid, name)
     }
 
-    pub(super) fn allow_retries(&mut self) {
-        self.threads.iter_mut().for_each(Threads::allow_retries);
-    }
-
     pub(super) fn cached_bytes(&self) -> usize {
         self.frames.recent_bytes()
             + self.methods.cache.recent_bytes()

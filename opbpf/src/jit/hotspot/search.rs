@@ -14,13 +14,14 @@ use super::methods::Methods;
 use super::structs::{EXPORT_PREFIX, Structs, Unreadable};
 use super::threads::{self, Threads};
 use super::{Hotspot, Vm, layout};
-use crate::spaces::Space;
+use crate::spaces::{Code, Space};
 use crate::symbols;
-use crate::target::Memory;
+use crate::target::{Memory, procfs};
 use crate::unwind::Overlay;
 
 /// Beyond its tables, this relies on the shape of frames and of some code, which is checked for each.
 const KNOWN_VERSIONS: [std::ops::RangeInclusive<u32>; 2] = [8..=22, 25..=25];
+const LIBRARY: &str = "libjvm.so";
 const ALL_INLINING: &str = "DebugNonSafepoints";
 /// After this many spills, a JVM that has not started no longer makes its process spill.
 const MAX_TRIES: u32 = 2000;
@@ -58,9 +59,9 @@ impl Search {
     ) {
         if let Err(error) = self.step(space, memory, overlay) {
             *self = Self::GivenUp;
-            if !error.is::<Unreadable>()
-                || crate::target::procfs::executable_mappings(space.pid).is_some()
-            {
+            // A JVM that has exited, or a child of one that has run `exec`, is no cause for a warning.
+            let mappings = procfs::executable_mappings(space.pid).unwrap_or_default();
+            if !error.is::<Unreadable>() || mappings.iter().any(|it| it.path.ends_with(LIBRARY)) {
                 notes.push(format!(
                     "the JVM with pid {} cannot be read: {error:#}. Its Java frames need \
                      -XX:+PreserveFramePointer and a perf map, from -XX:+UnlockDiagnosticVMOptions \
@@ -101,7 +102,12 @@ impl Search {
 fn exports(space: &Space) -> Option<HashMap<String, u64>> {
     space.mappings.current().find_map(|mapping| {
         let (image, offset) = mapping.code.locate(mapping.addresses.start)?;
-        let file = image.file.as_ref().filter(|_| image.path.ends_with("libjvm.so"))?;
+        let file = image.file.as_ref().filter(|_| image.path.ends_with(LIBRARY))?;
+        // The tables are complete once the library has gone on to map its code cache.
+        space
+            .mappings
+            .current()
+            .find(|it| it.code == Code::Anonymous && it.from >= mapping.from)?;
         // A mapping starts at a page, which may be a little before its segment.
         let segment =
             file.layout()?.code_segments().find(|it| it.offset.0 + it.bytes > offset.0)?;

@@ -2,6 +2,7 @@
 //! 15 bytes of a name, and none for the main thread or on JDK 8.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -11,7 +12,7 @@ use super::compressed::Stream;
 use super::methods::Symbols;
 use super::structs::{Field, Structs};
 use crate::target::procfs;
-use crate::units::{Pid, ThreadName};
+use crate::units::{Pid, ThreadName, Time};
 
 const NARROW_OBJECTS: &str = "UseCompressedOops";
 const NARROW_CLASSES: &str = "UseCompressedClassPointers";
@@ -22,14 +23,13 @@ const MAX_THREADS: u64 = 100_000;
 const MAX_NAME_LENGTH: u32 = 1024;
 /// A name is kept for this many slices without a sample, and at most twice that.
 const SLICES_KEPT: u32 = 30;
-/// Looks at the list of threads for one that has no name there, as the JVM's own threads have not.
-const MAX_TRIES: u8 = 3;
+/// A thread that is starting has no name yet, and the JVM's own threads never have one.
+const MAX_TRIES: u8 = 10;
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Threads {
     pid: Pid,
-    /// With the number of tries.
-    names: Cache<(Pid, ThreadName), (Option<Arc<str>>, u8)>,
-    tried_in_slice: foldhash::HashSet<Pid>,
+    names: Cache<(Pid, ThreadName), Lookup>,
     slices: u32,
     list: List,
     os_thread: Field,
@@ -43,6 +43,13 @@ pub struct Threads {
     /// Read once those are loaded: the offsets of `Thread.name`, `String.value` and `String.coder`.
     offsets: Option<(u64, u64, Option<u64>)>,
     fields: ClassFields,
+}
+
+#[derive(Clone, Default)]
+struct Lookup {
+    name: Option<Arc<str>>,
+    tries: u8,
+    next_try: Time,
 }
 
 enum List {
@@ -91,7 +98,6 @@ impl Threads {
         Ok(Self {
             pid,
             names: Cache::default(),
-            tried_in_slice: Default::default(),
             slices: 0,
             list: match field("Threads::_thread_list") {
                 Ok(first) => List::Linked { first, next: field("JavaThread::_next")? },
@@ -118,17 +124,19 @@ impl Threads {
     }
 
     pub fn name(&mut self, vm: &Vm, tid: Pid, kernel_name: ThreadName) -> Option<Arc<str>> {
-        let (name, tries) = self.names.get(&(tid, kernel_name)).cloned().unwrap_or_default();
-        if name.is_some() || tries >= MAX_TRIES || !self.tried_in_slice.insert(tid) {
+        let Lookup { name, tries, next_try } =
+            self.names.get(&(tid, kernel_name)).cloned().unwrap_or_default();
+        if name.is_some() || tries >= MAX_TRIES || Time::now() < next_try {
             return name;
         }
         let name: Option<Arc<str>> = self.read(vm, tid).map(Into::into);
-        self.names.insert((tid, kernel_name), (name.clone(), tries + 1), 0);
+        let lookup = Lookup {
+            name: name.clone(),
+            tries: tries + 1,
+            next_try: Time::now().plus(RETRY_INTERVAL),
+        };
+        self.names.insert((tid, kernel_name), lookup, 0);
         name
-    }
-
-    pub fn allow_retries(&mut self) {
-        self.tried_in_slice.clear();
     }
 
     pub fn end_slice(&mut self) {
