@@ -214,18 +214,20 @@ fn eight_jvms_that_unload_classes_get_no_wrong_name() {
     );
     let (stacks, work_due) = (scene.stacks(""), due(run.told("work_ns"), 999));
     assert!(work_due >= 5000.0);
-    for stack in &stacks.0 {
-        // The main thread constructs each job.
+    let mut right = 0;
+    // The main thread constructs each job.
+    for stack in stacks.0.iter().filter(|it| !it.frames.iter().any(|it| it.ends_with(".<init>"))) {
         let mut jobs =
-            stack.frames.iter().filter(|it| it.starts_with("Job") && !it.ends_with("<init>"));
-        assert!(jobs.all(|frame| frame.starts_with(&format!("{}.", stack.thread))), "{stack:?}");
+            stack.frames.iter().filter(|it| it.starts_with("Job") && it.contains('.')).peekable();
+        if jobs.peek().is_some() {
+            let number: u32 = stack.thread.parse().unwrap_or_else(|_| panic!("{stack:?}"));
+            let class = format!("Job{}", number - number % 4);
+            let methods = [format!("{class}.run"), format!("{class}.work{number}")];
+            assert!(jobs.all(|frame| methods.contains(frame)), "{stack:?}");
+            right += stack.count;
+        }
     }
-    assert_share(
-        "right",
-        stacks.count(|it| it.has(&format!("{}.run", it.thread))),
-        work_due,
-        0.97..=1.1,
-    );
+    assert_share("right", right, work_due, 0.97..=1.1);
 }
 
 /// The shares of the innermost Java methods, among the samples that have one.

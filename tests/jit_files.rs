@@ -87,8 +87,8 @@ struct Silent {
 }
 
 impl Silent {
-    fn start(scene: &Scene, front: &str) -> Self {
-        let mut jit = scene.compile("jit", "jit.c").start(&format!("{front} ./jit silent"));
+    fn start(scene: &Scene) -> Self {
+        let mut jit = scene.compile("jit", "jit.c").start("./jit silent");
         let (map, address) =
             (format!("/tmp/perf-{}.map", jit.await_number("pid")), jit.await_number("address"));
         Self { jit, address, map }
@@ -111,7 +111,7 @@ impl Drop for Silent {
 #[test]
 fn an_untidy_perf_map_costs_only_its_bad_lines() {
     let scene = Scene::new();
-    let mut silent = Silent::start(&scene, "");
+    let mut silent = Silent::start(&scene);
     let at = silent.address;
     let text = format!(
         "\u{feff}{at:x} 100 replaced\r\n\r\nnonsense\n0X{at:016X}\t0x0b  the name; really \r\n{at:x} 0 empty\n{at:x} ffffffffffffffff huge\n{at:x} b half-writ"
@@ -130,7 +130,7 @@ fn a_perf_map_that_is_stale_foreign_or_no_file_is_not_used() {
         ("rm $MAP; mkfifo $MAP", ""),
     ] {
         let scene = Scene::new();
-        let mut silent = Silent::start(&scene, "");
+        let mut silent = Silent::start(&scene);
         fs::write(&silent.map, format!("{:x} b wrong\n", silent.address)).unwrap();
         scene.run(&spoil.replace("$MAP", &silent.map));
         let said = silent.record_a_turn(&scene);
@@ -146,14 +146,57 @@ fn a_perf_map_that_is_stale_foreign_or_no_file_is_not_used() {
 #[test]
 fn report_jit_reads_a_perf_map_that_came_after_the_recording() {
     let scene = Scene::new();
-    let mut silent = Silent::start(&scene, "");
-    silent.record_a_turn(&scene);
+    let mut silent = Silent::start(&scene);
+    assert!(silent.record_a_turn(&scene).contains("had written no perf map or jitdump"));
     fs::write(&silent.map, format!("{:x} b late\n", silent.address)).unwrap();
     assert_eq!(scene.stacks("").whole_with("late"), 0);
     let report = scene.json("--jit");
     assert!(
         sum(&report, "self", "symbol", "late") > 150 && report["rows"][0]["runtime"] == "perf map"
     );
+}
+
+#[test]
+fn an_address_with_two_lines_and_no_times_gets_neither_name() {
+    let scene = Scene::new();
+    let mut silent = Silent::start(&scene);
+    let lines = format!("{0:x} b first\n{0:x} b second\n", silent.address);
+    let recorder = scene.attach(&format!("--pid {}", silent.jit.pid()));
+    silent.jit.take_turn("work_ns");
+    fs::write(&silent.map, lines).unwrap();
+    assert!(recorder.interrupt().stderr.contains("reuses addresses and has no times"));
+    assert!(scene.stacks("--jit").whole_with("run;[anonymous code]") > 150);
+}
+
+#[test]
+fn a_perf_map_that_is_replaced_is_read_again() {
+    let scene = Scene::new();
+    let mut silent = Silent::start(&scene);
+    let recorder = scene.attach(&format!("--pid {}", silent.jit.pid()));
+    for name in ["first", "second"] {
+        fs::remove_file(&silent.map).ok();
+        fs::write(&silent.map, format!("{:x} b {name}\n", silent.address)).unwrap();
+        silent.jit.take_turn("work_ns");
+    }
+    recorder.interrupt();
+    let stacks = scene.stacks("");
+    assert!(
+        ["run;first", "run;second"].iter().all(|it| (120..=215).contains(&stacks.whole_with(it))),
+        "{stacks:#?}"
+    );
+}
+
+#[test]
+fn a_forked_python_keeps_its_parents_names() {
+    let (scene, python) = (Scene::new(), fetched("runtimes").join("python3.12/bin/python3"));
+    let program = "import os\ndef work(): sum(range(15_000_000))\nwork()\nos.wait() if os.fork() else work()\n";
+    fs::write(scene.path("forks.py"), program).unwrap();
+    scene.run(&with_own_tmp(&format!("opbpf record -- {} -X perf forks.py", python.display())));
+    let report = scene.json("--by process,symbol");
+    let is_work = |row: &&serde_json::Value| {
+        row["symbol"].as_str().unwrap().starts_with("py::work:") && row["total"].as_u64() > Some(50)
+    };
+    assert_eq!(rows(&report).iter().filter(is_work).count(), 2);
 }
 
 #[test]

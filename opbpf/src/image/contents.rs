@@ -31,6 +31,11 @@ impl Contents {
         (self.opened.dev(), self.opened.ino()) == (other.opened.dev(), other.opened.ino())
     }
 
+    /// As it is now.
+    pub fn current_metadata(&self) -> Option<Metadata> {
+        self.file.metadata().ok()
+    }
+
     pub fn is_unchanged(&self) -> bool {
         let stamp = |metadata: &Metadata| (metadata.len(), metadata.mtime(), metadata.mtime_nsec());
         self.file.metadata().is_ok_and(|now| stamp(&now) == stamp(&self.opened))

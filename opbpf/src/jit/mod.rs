@@ -61,15 +61,17 @@ impl Runtime {
 impl Runtimes {
     /// Looks for what a sample in `space` may need. Call it for each spill.
     pub fn prepare(&mut self, space: &Space) -> Option<&mut Runtime> {
-        if !self.by_space.contains_key(&space.serial) && !space.has_generated_code() {
-            return None;
+        if !self.by_space.contains_key(&space.serial) && space.has_generated_code() {
+            let parent = space.parent.and_then(|parent| self.by_space.get(&parent));
+            let runtime = Runtime {
+                overlay: Overlay::default(),
+                memory: Memory::open(space.pid).ok().map(Into::into),
+                files: Follower::new(space, parent.map(|parent| &parent.files)),
+                jvm: Search::default(),
+            };
+            self.by_space.insert(space.serial, runtime);
         }
-        let runtime = self.by_space.entry(space.serial).or_insert_with(|| Runtime {
-            overlay: Overlay::default(),
-            memory: Memory::open(space.pid).ok().map(Into::into),
-            files: Follower::new(space),
-            jvm: Search::default(),
-        });
+        let runtime = self.by_space.get_mut(&space.serial)?;
         runtime.jvm.go_on(space, runtime.memory.as_ref(), &mut runtime.overlay, &mut self.notes);
         Some(runtime)
     }

@@ -182,6 +182,7 @@ impl History {
             name,
             mappings: parent.and(origin).map_or_else(Timeline::new, |it| it.mappings.fork()),
             born,
+            parent: parent.and(origin).map(|origin| origin.serial),
             root: origin.map_or(self.images.own_root(), |origin| &origin.root).clone(),
             jitdump: None,
             next_recheck: Time::default(),

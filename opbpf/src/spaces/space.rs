@@ -15,6 +15,8 @@ pub struct Space {
     pub mappings: Timeline<Code>,
     /// 0 if that was before the recording.
     pub born: Time,
+    /// The serial number of the space of which it is a copy.
+    pub parent: Option<u64>,
     pub root: Arc<Root>,
     /// A JIT compiler announces its jitdump by mapping it as if it were code.
     pub jitdump: Option<Arc<Image>>,

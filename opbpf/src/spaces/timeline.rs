@@ -95,8 +95,8 @@ impl<Code: Clone + PartialEq> Timeline<Code> {
         self.remove(addresses, |_| Some(time));
     }
 
-    pub fn has_any_in(&self, addresses: &Range<Address>) -> bool {
-        !self.overlapping(addresses).is_empty()
+    pub fn current_in(&self, addresses: &Range<Address>) -> Vec<&Mapping<Code>> {
+        self.overlapping(addresses).iter().map(|start| &self.current[start]).collect()
     }
 
     /// If `code` is at `address` now, it was there at `time` already.

@@ -1,6 +1,6 @@
 /** The template of the jobs of Churn. */
 public final class Job00000 implements Runnable {
-    private static long work(long state) {
+    private static long work00000(long state) {
         for (int turn = 0; turn < 2000; turn++) {
             state = state * 31 + (state >>> 5);
         }
@@ -13,7 +13,7 @@ public final class Job00000 implements Runnable {
         long used = 0;
         while (used < 20 * Work.MILLISECOND) {
             for (int call = 0; call < 20; call++) {
-                Work.sink = work(used);
+                Work.sink = work00000(used);
             }
             used = Work.threadNs() - start;
         }

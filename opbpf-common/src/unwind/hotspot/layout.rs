@@ -51,12 +51,15 @@ pub struct Jvm {
     pub const_method_code_size: u16,
     /// The bytecodes follow.
     pub const_method_bytes: u16,
+    /// The entries follow, a word each.
+    pub constants_bytes: u16,
     pub constants_holder: u16,
     pub class_name: u16,
     /// 16 bits that are chosen at random for each symbol.
     pub symbol_hash: u16,
     /// How far below its frame pointer an interpreted frame keeps its bytecode pointer.
     pub frame_bytecode_pointer: u16,
+    pub padding: [u16; 3],
     /// Up to the end of the last heap.
     pub code_cache_bytes: u32,
 }

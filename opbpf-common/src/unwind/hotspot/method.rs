@@ -11,7 +11,7 @@ const FRAME_METHOD: u64 = 24;
 const MAX_FRAME_BYTES: u64 = 1 << 20;
 
 /// What a `Method` is at one moment. When its class is unloaded, another of the same shape often
-/// gets the very same addresses, so only the name of the class tells them apart.
+/// gets the very same addresses, so only the symbols that name it tell them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MethodIdentity {
     pub digest: u64,
@@ -24,25 +24,35 @@ pub struct MethodIdentity {
 }
 
 impl MethodIdentity {
-    /// `None` if no `Method` is at `address`, for all that five pointers in a row can tell.
+    /// `None` if no `Method` is at `address`, for all that its pointers can tell.
     #[inline(always)]
     pub fn read(jvm: &Jvm, address: u64, mut word: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
         let mut member = |of: u64, offset: u16| word(of.wrapping_add(offset.into()));
         let const_method = member(address, jvm.method_const_method)?;
         let constants = member(const_method, jvm.const_method_constants)?;
-        let size_and_name = member(const_method, jvm.const_method_code_size)? & 0xffff_ffff_ffff;
+        let size_and_indexes = member(const_method, jvm.const_method_code_size)?;
         let class = member(constants, jvm.constants_holder)?;
         let class_name = member(class, jvm.class_name)?;
-        let name_hash = member(class_name, jvm.symbol_hash)? << 48;
-        let digest = mix(mix(mix(0, address), class_name), size_and_name | name_hash)
-            >> (64 - JavaFrame::DIGEST_BITS);
+        let entry = |index: u64| constants.wrapping_add((index & 0xffff) * 8);
+        let name = member(entry(size_and_indexes >> 16), jvm.constants_bytes)?;
+        let signature = member(entry(size_and_indexes >> 32), jvm.constants_bytes)?;
+        // A symbol that is freed may leave its address to another.
+        let class_hash = member(class_name, jvm.symbol_hash)? << 48;
+        let name_hash = member(name, jvm.symbol_hash)? << 48;
+        let parts = [
+            address,
+            class_name ^ class_hash,
+            name ^ name_hash,
+            signature ^ size_and_indexes << 48,
+        ];
+        let digest = parts.into_iter().fold(0, mix) >> (64 - JavaFrame::DIGEST_BITS);
         Some(Self {
             digest,
             const_method,
             constants,
             class,
             class_name,
-            code_bytes: size_and_name as u16,
+            code_bytes: size_and_indexes as u16,
         })
     }
 }

@@ -41,6 +41,8 @@ pub struct CodeMap {
     pub complete_until: Time,
     pub has_times: bool,
     pub loads: u64,
+    /// The first so many loads were the parent's.
+    inherited: u64,
 }
 
 impl CodeMap {
@@ -50,31 +52,50 @@ impl CodeMap {
             complete_until: Time::default(),
             has_times: false,
             loads: 0,
+            inherited: 0,
         }
     }
 
-    /// A load without a time was written at some moment in `written`. If it replaces other code,
-    /// neither is trusted during that span; if not, it was always there.
-    pub(super) fn apply(&mut self, load: Load, written: Range<Time>) {
-        self.loads += 1;
-        self.has_times |= load.time.is_some();
-        let Load { addresses, code, time, moved_from } = load;
-        let replaces = || self.timeline.has_any_in(&addresses);
-        let Range { start: old_until, end: from } = match time {
-            Some(time) => time..time,
-            None if replaces() || moved_from.is_some() => written,
-            None => Time::default()..Time::default(),
-        };
-        if let Some(old) = moved_from {
-            self.timeline.end(
-                &(old..Address(old.0.saturating_add(addresses.end.0 - addresses.start.0))),
-                old_until,
-            );
+    /// The code of a child that was forked at `time`.
+    pub fn fork(&self, time: Time) -> Self {
+        let mut timeline = Timeline::new();
+        for mapping in self.timeline.current().filter(|mapping| mapping.from <= time) {
+            timeline.map(mapping.addresses.clone(), mapping.code.clone(), Time::default());
         }
-        self.timeline.end(&addresses, old_until);
-        self.complete_until = self.complete_until.max(time.unwrap_or_default());
-        let placed = Placed { code, start: addresses.start, serial: self.loads };
-        self.timeline.map(addresses, placed, from);
+        Self { timeline, loads: self.loads, inherited: self.loads, ..Self::new() }
+    }
+
+    /// Loads without times were `written` at some moments in that span. One that replaces nothing
+    /// was always there. Otherwise neither it nor the old code is trusted during the span, and the
+    /// old code not at all if its own time is as vague.
+    pub(super) fn apply(&mut self, loads: Vec<Load>, written: Range<Time>) {
+        let certain = self.inherited + 1..=self.loads;
+        for Load { addresses, code, time, moved_from } in loads {
+            let old = self.timeline.current_in(&addresses);
+            let is_repeated = matches!(old[..], [old] if old.addresses == addresses && old.code.code.function.name == code.function.name);
+            let Range { start: old_until, end: from } = match time {
+                Some(time) => time..time,
+                None if is_repeated => continue,
+                None if old.is_empty() && moved_from.is_none() => Time::default()..Time::default(),
+                None if old.iter().all(|it| certain.contains(&it.code.serial)) => written.clone(),
+                None => Time::default()..written.end,
+            };
+            if let Some(old) = moved_from {
+                let old_end = Address(old.0.saturating_add(addresses.end.0 - addresses.start.0));
+                self.timeline.end(&(old..old_end), old_until);
+            }
+            self.timeline.end(&addresses, old_until);
+            self.loads += 1;
+            self.has_times |= time.is_some();
+            self.complete_until = self.complete_until.max(time.unwrap_or_default());
+            let placed = Placed { code, start: addresses.start, serial: self.loads };
+            self.timeline.map(addresses, placed, from);
+        }
+    }
+
+    /// Whether any code is at `address` by now.
+    pub fn has(&self, address: Address) -> bool {
+        self.during(address, Time(u64::MAX - 1), Time(u64::MAX - 1)).is_some()
     }
 
     pub fn during(&self, address: Address, first: Time, last: Time) -> Option<&Placed> {

@@ -4,7 +4,6 @@
 //! still change is *tentative*: it is kept, and named again when the file has caught up with it.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
@@ -23,6 +22,8 @@ const CLOCK_SLACK: Duration = Duration::from_millis(30);
 const EAGER_LOOKS: u32 = 40;
 /// Past this many tentative frames, leaves share theirs as callers do.
 const MAX_TIMED_FRAMES: usize = 500_000;
+/// Fewer samples without a name are not worth a warning.
+const ADVICE_SAMPLES: u64 = 20;
 const MAX_STEPS_IN_A_SLICE: usize = 64;
 
 /// What tells a process's JIT file from another's.
@@ -65,6 +66,8 @@ struct Tentative {
     last: Time,
     /// The serial number of the code by which it is named, or 0.
     code: u64,
+    /// About how many samples have it for their leaf.
+    leaves: u64,
 }
 
 pub struct Follower {
@@ -84,7 +87,7 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(space: &Space) -> Self {
+    pub fn new(space: &Space, parent: Option<&Self>) -> Self {
         let pid = space.pid;
         let (start_ticks, age) = procfs::start(pid).unwrap_or((0, Duration::MAX));
         let age = age.min(Time::now().since(space.born)).saturating_add(CLOCK_SLACK);
@@ -105,7 +108,7 @@ impl Follower {
             reader: None,
             looks: 0,
             last_read: Time::default(),
-            map: CodeMap::new(),
+            map: parent.map_or_else(CodeMap::new, |parent| parent.map.fork(space.born)),
             tentative: Vec::new(),
             shared: HashMap::default(),
             numbers: 0,
@@ -130,19 +133,14 @@ impl Follower {
         let before = Time::now();
         let steps = if is_thorough { MAX_STEPS_IN_A_SLICE } else { 1 };
         let is_at_end = (0..steps).any(|_| reader.read(&mut loads, notes));
-        // What was in the file when it was found is older than every sample, as far as is known.
-        let written = if self.last_read == Time::default() {
-            self.last_read..self.last_read
-        } else {
-            self.last_read..Time::now()
-        };
-        if is_at_end {
+        let written = self.last_read..if loads.is_empty() { before } else { reader.written_by() };
+        if is_at_end && !reader.is_unlinked() {
             self.last_read = before;
         }
         if !loads.is_empty() {
             self.shared.clear();
         }
-        for load in loads {
+        for load in &loads {
             let start = load.addresses.start.0;
             overlay.paint(load.addresses.clone(), None);
             for (offsets, rule) in &load.code.rules {
@@ -150,8 +148,8 @@ impl Follower {
                     |offset: u64| Address(start.saturating_add(offset)).min(load.addresses.end);
                 overlay.paint(address(offsets.start)..address(offsets.end), Some(*rule));
             }
-            self.map.apply(load, written.clone());
         }
+        self.map.apply(loads, written);
     }
 
     /// A jitdump is preferred, since it has times.
@@ -175,12 +173,25 @@ impl Follower {
             return;
         }
         self.looks = self.looks.saturating_add(1);
-        if self.reader.is_none() && (is_thorough || self.looks <= EAGER_LOOKS) {
-            let path = &self.identity.path;
-            let contents =
-                self.tmp.as_ref().and_then(|tmp| tmp.open(path.file_name()?.as_ref()).ok());
-            self.reader = contents
-                .map(|it| Reader::new(path.clone(), Arc::new(it), false, owner, started, notes));
+        let is_wanted = match &self.reader {
+            Some(reader) => !reader.is_dump && reader.is_unlinked(),
+            None => is_thorough || self.looks <= EAGER_LOOKS,
+        };
+        let path = &self.identity.path;
+        let open = |tmp: &Root| tmp.open(path.file_name()?.as_ref()).ok();
+        if let Some(contents) = self.tmp.as_ref().filter(|_| is_wanted).and_then(open) {
+            // The process may have dropped its privileges.
+            self.identity.owner =
+                procfs::file_owner(space.pid).filter(|now| *now != 0).unwrap_or(owner);
+            let reader = Reader::new(
+                path.clone(),
+                contents.into(),
+                false,
+                self.identity.owner,
+                started,
+                notes,
+            );
+            self.reader.replace(reader).inspect(|old| old.finish(notes));
         }
     }
 
@@ -202,6 +213,7 @@ impl Follower {
                 first,
                 last,
                 code: serial,
+                leaves: 0,
             });
             self.tentative.len() - 1
         };
@@ -209,6 +221,7 @@ impl Follower {
             if is_own { add() } else { *self.shared.entry((address, serial)).or_insert_with(add) };
         let frame = &mut self.tentative[index];
         (frame.first, frame.last) = (frame.first.min(first), frame.last.max(last));
+        frame.leaves += u64::from(is_leaf);
         Naming { address, code, tentative: Some((frame.number, is_own.then_some(last))) }
     }
 
@@ -218,7 +231,8 @@ impl Follower {
         news: &mut News,
         notes: &mut Vec<String>,
     ) {
-        let mut is_name_missing = false;
+        // Samples at addresses that have no name at all, and at those that have one for other times.
+        let (mut is_name_missing, mut unnamed) = (false, [0, 0]);
         if is_last
             || std::mem::replace(&mut self.loads_when_settled, self.map.loads) != self.map.loads
         {
@@ -229,7 +243,10 @@ impl Follower {
                 let is_final =
                     if map.has_times { frame.last <= map.complete_until } else { code.is_some() };
                 if is_final || is_last {
-                    is_name_missing |= code.is_none();
+                    if code.is_none() && !is_final {
+                        is_name_missing = true;
+                        unnamed[usize::from(map.has(frame.address))] += frame.leaves;
+                    }
                     let has_changed = code.map_or(0, |code| code.serial) != frame.code;
                     let naming =
                         Naming { address: frame.address, code: code.cloned(), tentative: None };
@@ -246,6 +263,26 @@ impl Follower {
             self.reader.iter().for_each(|reader| reader.finish(notes));
             let is_hopeless = self.reader.as_ref().is_some_and(Reader::has_failed);
             news.awaited.extend((is_name_missing && !is_hopeless).then(|| self.identity.clone()));
+            notes.extend(self.advice(unnamed.map(|samples| samples >= ADVICE_SAMPLES)));
         }
+    }
+
+    fn advice(&self, [is_unnamed, is_ambiguous]: [bool; 2]) -> Option<String> {
+        let (pid, path) = (self.identity.pid, self.identity.path.display());
+        Some(match &self.reader {
+            None if is_unnamed => format!(
+                "pid {pid} had written no perf map or jitdump for its generated code. Have it write \
+                 one, as `node --perf-basic-prof` and `python -X perf` do"
+            ),
+            Some(reader) if reader.is_dump && is_unnamed && !reader.has_failed() => format!(
+                "{path} lacked some of the code that ran. Its writer may be holding that back: run \
+                 `opbpf report --jit` once pid {pid} has exited"
+            ),
+            Some(_) if is_ambiguous && !self.map.has_times => format!(
+                "{path} reuses addresses and has no times, so some samples have no name. A jitdump \
+                 would name them"
+            ),
+            _ => return None,
+        })
     }
 }

@@ -34,16 +34,10 @@ impl LateNames {
             started,
             notes,
         );
-        let mut map = CodeMap::new();
-        let mut loads = Vec::new();
+        let (mut map, mut loads) = (CodeMap::new(), Vec::new());
         // This reads up to 16 GiB, and so ends even if the file grows as fast.
-        for _ in 0..8192 {
-            let is_at_end = reader.read(&mut loads, notes);
-            loads.drain(..).for_each(|load| map.apply(load, Time::default()..Time::default()));
-            if is_at_end {
-                break;
-            }
-        }
+        (0..8192).find(|_| reader.read(&mut loads, notes));
+        map.apply(loads, Time::default()..reader.written_by());
         reader.finish(notes);
         Some(Self(map))
     }

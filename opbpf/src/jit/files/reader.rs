@@ -3,16 +3,19 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::jitdump::{self, Jitdump};
 use super::perf_map::PerfMap;
 use super::{Load, Parser};
 use crate::image::Contents;
 use crate::text::count;
+use crate::units::Time;
 
 /// The most that one call reads, so that the recorder soon gets back to the kernel.
 const STEP_BYTES: usize = 2 << 20;
+/// File times lag behind the clock by up to this.
+const TIMER_TICK: Duration = Duration::from_millis(10);
 const MAX_LOADS: u64 = 2_000_000;
 /// What was last read is compared with the file again, to notice that it has been rewritten.
 const RECHECKED_BYTES: usize = 64;
@@ -78,6 +81,19 @@ impl Reader {
 
     pub fn has_failed(&self) -> bool {
         self.parser.is_none() && self.loads == 0
+    }
+
+    /// Whether the file has been deleted, or another has been put in its place.
+    pub fn is_unlinked(&self) -> bool {
+        self.contents.current_metadata().is_some_and(|metadata| metadata.nlink() == 0)
+    }
+
+    /// A time by which all that is in the file had been written.
+    pub fn written_by(&self) -> Time {
+        let modified =
+            self.contents.current_metadata().and_then(|metadata| metadata.modified().ok());
+        let age = modified.and_then(|it| it.elapsed().ok()).unwrap_or_default();
+        Time(Time::now().0.saturating_sub(age.saturating_sub(TIMER_TICK).as_nanos() as u64))
     }
 
     /// Takes a step. Returns whether it has reached the end of the file.

@@ -48,6 +48,7 @@ pub fn read(
         const_method_constants: offset("ConstMethod::_constants")?,
         const_method_code_size: offset("ConstMethod::_code_size")?,
         const_method_bytes: small(structs.size("ConstMethod")?)?,
+        constants_bytes: small(structs.size("ConstantPool")?)?,
         constants_holder: offset("ConstantPool::_pool_holder")?,
         class_name: offset("Klass::_name")?,
         // The hash is the upper half of the newer field.

@@ -31,7 +31,6 @@ impl Method {
 /// Reads the strings of constant pools.
 #[derive(Clone, Copy)]
 pub struct Symbols {
-    constants_bytes: u64,
     length: Field,
     body: u64,
 }
@@ -43,7 +42,6 @@ impl Symbols {
             structs.offset("Symbol::_length_and_refcount").map(|at| at.wrapping_add(2))
         })?;
         Ok(Self {
-            constants_bytes: structs.size("ConstantPool")?,
             length: Field { offset: length, bytes: 2 },
             body: structs.offset("Symbol::_body")?,
         })
@@ -56,7 +54,9 @@ impl Symbols {
     }
 
     pub fn in_pool(self, vm: &Vm, constants: u64, index: u64) -> Option<String> {
-        let slot = constants.wrapping_add(self.constants_bytes).wrapping_add(index.wrapping_mul(8));
+        let slot = constants
+            .wrapping_add(vm.layout.constants_bytes.into())
+            .wrapping_add(index.wrapping_mul(8));
         self.text(vm, vm.memory.word(slot)? & !1)
     }
 }

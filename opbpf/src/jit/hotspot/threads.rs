@@ -25,6 +25,10 @@ const MAX_NAME_LENGTH: u32 = 1024;
 const SLICES_KEPT: u32 = 30;
 /// A thread that is starting has no name yet, and the JVM's own threads never have one.
 const MAX_TRIES: u8 = 10;
+/// A pool may rename a thread for each task.
+const REREAD_INTERVAL: Duration = Duration::from_millis(500);
+/// When `main` has returned, its thread waits for the others under this name.
+const AFTER_MAIN: &str = "DestroyJavaVM";
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Threads {
@@ -48,6 +52,8 @@ pub struct Threads {
 #[derive(Clone, Default)]
 struct Lookup {
     name: Option<Arc<str>>,
+    /// The address of its `JavaThread`.
+    thread: Option<u64>,
     tries: u8,
     next_try: Time,
 }
@@ -124,19 +130,21 @@ impl Threads {
     }
 
     pub fn name(&mut self, vm: &Vm, tid: Pid, kernel_name: ThreadName) -> Option<Arc<str>> {
-        let Lookup { name, tries, next_try } =
-            self.names.get(&(tid, kernel_name)).cloned().unwrap_or_default();
-        if name.is_some() || tries >= MAX_TRIES || Time::now() < next_try {
-            return name;
+        let mut lookup = self.names.get(&(tid, kernel_name)).cloned().unwrap_or_default();
+        if Time::now() < lookup.next_try || (lookup.name.is_none() && lookup.tries >= MAX_TRIES) {
+            return lookup.name;
         }
-        let name: Option<Arc<str>> = self.read(vm, tid).map(Into::into);
-        let lookup = Lookup {
-            name: name.clone(),
-            tries: tries + 1,
-            next_try: Time::now().plus(RETRY_INTERVAL),
-        };
-        self.names.insert((tid, kernel_name), lookup, 0);
-        name
+        lookup.thread = self.find(vm, tid, lookup.thread);
+        let name = lookup.thread.and_then(|thread| self.read(vm, thread));
+        lookup.name = name
+            .filter(|it| it != AFTER_MAIN || lookup.name.is_none())
+            .map(Into::into)
+            .or(lookup.name);
+        lookup.tries = lookup.tries.saturating_add(1);
+        lookup.next_try =
+            Time::now().plus(if lookup.name.is_some() { REREAD_INTERVAL } else { RETRY_INTERVAL });
+        self.names.insert((tid, kernel_name), lookup.clone(), 0);
+        lookup.name
     }
 
     pub fn end_slice(&mut self) {
@@ -146,14 +154,18 @@ impl Threads {
         }
     }
 
-    fn read(&mut self, vm: &Vm, tid: Pid) -> Option<String> {
+    /// The `JavaThread` of `tid`, which was `last` at that address.
+    fn find(&self, vm: &Vm, tid: Pid, last: Option<u64>) -> Option<u64> {
         let memory = &*vm.memory;
         let own_id = u64::from(procfs::innermost_id(self.pid, tid)?.0);
         let has_id = |thread: &u64| {
             self.os_thread.at(memory, *thread).and_then(|it| self.id.at(memory, it)) == Some(own_id)
         };
+        if last.is_some() {
+            return last.filter(has_id);
+        }
         // Newest first.
-        let thread = match self.list {
+        Some(match self.list {
             List::Linked { first, next } => {
                 std::iter::successors(first.at(memory, 0), |it| next.at(memory, *it))
                     .take(MAX_THREADS as usize)
@@ -167,7 +179,11 @@ impl Threads {
                 )?;
                 all.as_chunks().0.iter().rev().map(|it| u64::from_le_bytes(*it)).find(has_id)?
             }
-        };
+        })
+    }
+
+    fn read(&mut self, vm: &Vm, thread: u64) -> Option<String> {
+        let memory = &*vm.memory;
         if self.offsets.is_none() {
             let offset = |class: usize, name: &str| {
                 self.fields.offset(vm, self.classes[class].at(memory, 0)?, name)
