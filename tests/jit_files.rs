@@ -8,10 +8,11 @@ use crate::support::{
 
 #[test]
 fn functions_that_take_turns_at_one_address_have_their_true_shares() {
-    for mode in ["reuse", "buffered"] {
+    for mode in ["reuse", "buffered", "lines"] {
         let scene = Scene::new();
-        let run =
-            scene.compile("jit", "jit.c").run(&format!("opbpf record -F 1999 -- ./jit {mode}"));
+        let run = scene
+            .compile("jit", "jit.c")
+            .run(&with_own_tmp(&format!("opbpf record -F 1999 -- ./jit {mode}")));
         let (stacks, names) = (scene.stacks(""), ["alpha", "beta", "gamma"]);
         let all_due = due(names.map(|name| run.told(name)).iter().sum(), 1999);
         assert!(all_due >= 5000.0);
@@ -24,10 +25,9 @@ fn functions_that_take_turns_at_one_address_have_their_true_shares() {
                 truth - 0.03..=truth + 0.03,
             );
         }
-        assert_eq!(
-            rows(&scene.json("--jit")).iter().filter(|row| row["symbol"] == "alpha").count(),
-            50
-        );
+        let bodies =
+            rows(&scene.json("--jit")).iter().filter(|row| row["symbol"] == "alpha").count();
+        assert!((if mode == "lines" { 40 } else { 50 }..=50).contains(&bodies), "{bodies} bodies");
     }
 }
 

@@ -2,6 +2,7 @@
 //
 //   reuse     a jitdump, and three functions that take turns at one address
 //   buffered  the same, but the jitdump is written only at the end
+//   lines     the same, but with a perf map
 //   records   a jitdump with a move, lines, unwinding rules and a damaged record
 //   areas     a perf map, and code whose mapping is split, protected and moved
 //   silent    no file, but the address of its function, which runs for each line of input
@@ -53,6 +54,18 @@ static void open_dump(size_t buffer_bytes) {
     mmap(NULL, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0);
 }
 
+static void open_map(void) {
+    char path[64];
+    sprintf(path, "/tmp/perf-%d.map", getpid());
+    file = fopen(path, "w");
+}
+
+static void write_line(const char *name, char *place, const unsigned char *code, size_t bytes) {
+    if (code) memcpy(place, code, bytes);
+    fprintf(file, "%lx %zx %s\n", (long)place, bytes, name);
+    fflush(file);
+}
+
 static void load(const char *name, char *place, const unsigned char *code, size_t bytes) {
     char rest[64];
     memcpy(place, code, bytes);
@@ -61,10 +74,10 @@ static void load(const char *name, char *place, const unsigned char *code, size_
     record(0, words, sizeof words, rest, strlen(name) + 1 + bytes);
 }
 
-static void reuse(char *place) {
+static void reuse(char *place, __typeof__(load) describe) {
     const char *names[] = {"alpha", "beta", "gamma"};
     for (int turn = 0; turn < 150; turn++) {
-        load(names[turn % 3], place, WITH_FRAME_POINTER, sizeof WITH_FRAME_POINTER);
+        describe(names[turn % 3], place, WITH_FRAME_POINTER, sizeof WITH_FRAME_POINTER);
         run(names[turn % 3], place, (10 + 10 * (turn % 3)) * MILLISECOND);
     }
 }
@@ -94,15 +107,12 @@ static void records(char *place) {
 }
 
 static void announce(const char *name, char *place) {
-    fprintf(file, "%lx %zx %s\n", (long)place, sizeof WITH_FRAME_POINTER, name);
-    fflush(file);
+    write_line(name, place, NULL, sizeof WITH_FRAME_POINTER);
     run(name, place, 30 * MILLISECOND);
 }
 
 static void areas(char *place) {
-    char path[64];
-    sprintf(path, "/tmp/perf-%d.map", getpid());
-    file = fopen(path, "w");
+    open_map();
     for (int page = 0; page < 16; page++) {
         char *code = place + page * PAGE;
         mprotect(code, PAGE, PROT_READ | PROT_WRITE);
@@ -136,8 +146,14 @@ int main(int count, char **arguments) {
         while (await_line()) run("work_ns", place, 200 * MILLISECOND);
     } else if (!strcmp(mode, "areas")) {
         areas(place);
+    } else if (!strcmp(mode, "lines")) {
+        open_map();
+        reuse(place, write_line);
+    } else if (!strcmp(mode, "records")) {
+        open_dump(0);
+        records(place);
     } else {
         open_dump(strcmp(mode, "buffered") ? 0 : 1 << 20);
-        (strcmp(mode, "records") ? reuse : records)(place);
+        reuse(place, load);
     }
 }

@@ -80,6 +80,10 @@ impl Runtimes {
         self.by_space.get_mut(&space.serial)
     }
 
+    pub fn has_restless_file(&self) -> bool {
+        self.by_space.values().any(|runtime| runtime.files.is_restless())
+    }
+
     pub fn has_jvm(&mut self) -> bool {
         self.by_space.values_mut().any(|runtime| runtime.jvm().is_some())
     }

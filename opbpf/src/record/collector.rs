@@ -18,6 +18,7 @@ use crate::units::Time;
 const VISIT_INTERVAL: Duration = Duration::from_millis(25);
 /// The names of Java frames must be read before their classes or their JVM are gone.
 const JVM_VISIT_INTERVAL: Duration = Duration::from_millis(10);
+const RESTLESS_FILE_INTERVAL: Duration = Duration::from_micros(500);
 /// How long a message of a finished slice may stay hidden behind one that is still being written.
 const RING_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -82,14 +83,23 @@ impl Collector {
 
     /// The longest that news should wait when nothing wakes the recorder.
     pub fn patience(&mut self) -> Duration {
-        if self.inbox.runtimes.has_jvm() { JVM_VISIT_INTERVAL } else { VISIT_INTERVAL }
+        let usual = if self.inbox.runtimes.has_jvm() { JVM_VISIT_INTERVAL } else { VISIT_INTERVAL };
+        usual.min(self.file_interval())
+    }
+
+    fn file_interval(&self) -> Duration {
+        if self.inbox.runtimes.has_restless_file() {
+            RESTLESS_FILE_INTERVAL
+        } else {
+            VISIT_INTERVAL
+        }
     }
 
     /// Takes what the kernel has sent so far.
     pub fn visit(&mut self) {
         self.inbox.catch_up();
         self.ring.read(self.inbox.horizon, |message| self.inbox.receive(message));
-        if self.inbox.horizon.since(self.files_read) >= VISIT_INTERVAL {
+        if self.inbox.horizon.since(self.files_read) >= self.file_interval() {
             self.follow_jit_files(false);
         }
     }

@@ -22,6 +22,7 @@ const CLOCK_SLACK: Duration = Duration::from_millis(30);
 const EAGER_LOOKS: u32 = 40;
 /// Past this many tentative frames, leaves share theirs as callers do.
 const MAX_TIMED_FRAMES: usize = 500_000;
+const RESTLESS: Duration = Duration::from_millis(400);
 /// Fewer samples without a name are not worth a warning.
 const ADVICE_SAMPLES: u64 = 20;
 const MAX_STEPS_IN_A_SLICE: usize = 64;
@@ -78,6 +79,8 @@ pub struct Follower {
     reader: Option<Reader>,
     looks: u32,
     last_read: Time,
+    /// The last two readings in which a line replaced another.
+    last_reuses: [Time; 2],
     map: CodeMap,
     tentative: Vec<Tentative>,
     /// By address and code: the index of the tentative frame that samples can share.
@@ -108,12 +111,20 @@ impl Follower {
             reader: None,
             looks: 0,
             last_read: Time::default(),
+            last_reuses: [Time::default(); 2],
             map: parent.map_or_else(CodeMap::new, |parent| parent.map.fork(space.born)),
             tentative: Vec::new(),
             shared: HashMap::default(),
             numbers: 0,
             loads_when_settled: 0,
         }
+    }
+
+    /// Whether a file without times keeps reusing addresses. Samples between two readings of it
+    /// then have no name, so it should be read often.
+    pub fn is_restless(&self) -> bool {
+        self.last_reuses[0] != Time::default()
+            && self.last_read.since(self.last_reuses[0]) < RESTLESS
     }
 
     pub fn pid(&self) -> Pid {
@@ -149,7 +160,11 @@ impl Follower {
                 overlay.paint(address(offsets.start)..address(offsets.end), Some(*rule));
             }
         }
+        let removals = self.map.timeline.removals();
         self.map.apply(loads, written);
+        if self.map.timeline.removals() != removals && !self.map.has_times {
+            self.last_reuses = [self.last_reuses[1], before];
+        }
     }
 
     /// A jitdump is preferred, since it has times.
