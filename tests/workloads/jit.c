@@ -44,11 +44,12 @@ static void record(uint32_t kind, const uint64_t *words, size_t word_bytes, cons
     fwrite(rest, rest_bytes, 1, file);
 }
 
-static void open_dump(size_t buffer_bytes) {
+static void open_dump(int is_buffered) {
+    static char buffer[1 << 20];
     char path[64];
     sprintf(path, "jit-%d.dump", getpid());
     file = fopen(path, "w+");
-    setvbuf(file, malloc(buffer_bytes), buffer_bytes ? _IOFBF : _IONBF, buffer_bytes);
+    setvbuf(file, buffer, is_buffered ? _IOFBF : _IONBF, sizeof buffer);
     uint32_t header[10] = {0x4a695444, 1, sizeof header, 62, 0, getpid()};
     fwrite(header, sizeof header, 1, file);
     mmap(NULL, PAGE, PROT_READ | PROT_EXEC, MAP_PRIVATE, fileno(file), 0);
@@ -153,7 +154,7 @@ int main(int count, char **arguments) {
         open_dump(0);
         records(place);
     } else {
-        open_dump(strcmp(mode, "buffered") ? 0 : 1 << 20);
+        open_dump(!strcmp(mode, "buffered"));
         reuse(place, load);
     }
 }
