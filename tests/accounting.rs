@@ -71,7 +71,8 @@ fn a_full_ring_costs_callers_and_no_samples() {
 fn little_unwind_memory_costs_spills_and_no_stacks() {
     let scene = Scene::new();
     let python = format!("/usr/bin/python3 {} 1", crate::support::in_tree("examples/json_work.py"));
-    scene.run(&format!("opbpf record --unwind-memory 128K -- {python}"));
+    // This holds the tables of any one stack, but not those of all.
+    scene.run(&format!("opbpf record --unwind-memory 192K -- {python}"));
     let totals = scene.totals();
     totals.assert_whole(0.99);
     assert!(totals.spilled > 60, "nothing was evicted");

@@ -194,8 +194,16 @@ pub fn assert_split(run: &Finished, heavy: u64, light: u64) {
     assert_share("heavy", heavy, (heavy + light) as f64, truth - 0.03..=truth + 0.03);
 }
 
-/// Runs `line` with a `/tmp` that has only the scene, so that it meets and leaves no perf map.
+/// Runs `line` with a `/tmp` of its own, so that it meets and leaves no perf map. The scene, the tree
+/// and the target folder stay in sight if they are there.
 pub fn with_own_tmp(line: &str) -> String {
-    let enter = r#"mount -t tmpfs none /tmp && mkdir "$PWD" && mount --no-canonicalize --bind . "$PWD" && cd "$PWD""#;
-    format!("unshare --mount bash -c '{enter} && eval \"$0\"' '{}'", line.replace('\'', r"'\''"))
+    let enter = r#"exec 7</tmp && mount -t tmpfs none /tmp &&
+        for kept; do [[ $kept != /tmp/* ]] || {
+            mkdir -p "$kept" && mount --no-canonicalize --rbind "/proc/self/fd/7${kept#/tmp}" "$kept"; }
+        done && exec 7<&- && cd "$PWD""#;
+    let (line, tree) = (line.replace('\'', r"'\''"), in_tree(""));
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap().display();
+    format!(
+        "unshare --mount bash -c '{enter} && eval \"$0\"' '{line}' \"$PWD\" '{tree}' '{target}'"
+    )
 }

@@ -18,6 +18,8 @@ public final class Churn extends ClassLoader {
     }
 
     public static void main(String[] arguments) throws Exception {
+        // The first reading of the clock loads classes, which no job should pay for.
+        Work.threadNs();
         byte[] bytes = Files.readAllBytes(Paths.get("Job00000.class"));
         String template = new String(bytes, StandardCharsets.ISO_8859_1);
         int first = Integer.parseInt(arguments[0]);
