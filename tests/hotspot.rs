@@ -224,7 +224,9 @@ fn eight_jvms_that_unload_classes_get_no_wrong_name() {
             let class = format!("Job{}", number - number % 4);
             let methods = [format!("{class}.run"), format!("{class}.work{number}")];
             assert!(jobs.all(|frame| methods.contains(frame)), "{stack:?}");
-            right += stack.count;
+            let is_linking =
+                stack.frames.iter().any(|it| it.starts_with("InterpreterRuntime::resolve"));
+            right += if is_linking { 0 } else { stack.count };
         }
     }
     assert_share("right", right, work_due, 0.97..=1.1);

@@ -9,6 +9,8 @@ public final class Job00000 implements Runnable {
 
     @Override
     public void run() {
+        // Linking the classes that it uses takes a while, and is left out on both sides.
+        long before = Churn.workNs;
         long start = Work.threadNs();
         long used = 0;
         while (used < 20 * Work.MILLISECOND) {
@@ -17,6 +19,6 @@ public final class Job00000 implements Runnable {
             }
             used = Work.threadNs() - start;
         }
-        Churn.workNs += used;
+        Churn.workNs = before + used;
     }
 }
