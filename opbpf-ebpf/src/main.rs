@@ -19,3 +19,4 @@ mod spill;
 mod targets;
 mod task;
 mod walk;
+mod window;

@@ -99,6 +99,8 @@ pub struct Scratch {
     pub cgroup_state: u64,
     /// Those that the scheduler's tracepoint had on top of the last stack.
     pub own_frames: u64,
+    /// How far ahead new methods have used up their share of wakes.
+    pub wakes_spent_until_ns: u64,
     pub walker: Walker,
     pub chain: ChainMessage,
     pub rules: RuleCache,

@@ -44,6 +44,18 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
+/// Makes the compiler forget what it has read through `value`. With ten registers, a loop is shorter
+/// if it reads again than if it keeps all that it might need.
+#[inline(always)]
+pub fn anew<T>(value: &mut T) -> &mut T {
+    let mut pointer = ptr::from_mut(value);
+    // SAFETY: as in `opaque`, so the pointer stays what it was.
+    unsafe {
+        asm!("{0} = {0}", inout(reg) pointer, options(nostack));
+        &mut *pointer
+    }
+}
+
 /// One load, where the compiler would make eight. The verifier allows that in a map value.
 ///
 /// # Safety

@@ -3,30 +3,26 @@
 
 use opbpf_common::arena::{self, Words};
 use opbpf_common::hash::{self, mix};
-use opbpf_common::messages::PAGE_BYTES;
 use opbpf_common::unwind::hotspot::{HEADER_BYTES, Jvm};
 use opbpf_common::unwind::{End, MAX_DEPTH, Miss, PackedRule, Thread, Walk, native};
 
 use crate::maps::{Scratch, setting};
-use crate::primitives::{
-    CONTINUE, STOP, copy_user, copy_user_start, load_unaligned, opaque, repeat,
-};
+use crate::primitives::{CONTINUE, STOP, anew, copy_user, load_unaligned, opaque, repeat};
 use crate::spaces::Arena;
+use crate::window::Window;
 
 const CACHE_BITS: u32 = 12;
-/// A window also ends with its page, so that it is readable as a whole or not at all.
-const WINDOW_BYTES: u64 = 2048;
-const CACHE_LINE_BYTES: u64 = 64;
 /// Each is verified on its own, so more would make loading slower.
 const PLAIN_FRAMES: usize = 8;
 const NOTE_BITS: u32 = 9;
-/// Notes expire whenever the time changes above this bit.
-const NOTE_LIFE_BITS: u32 = 20;
+/// See [`Thread::recall`].
+const NOTE_PATIENCE_NS: u64 = 1_000_000;
+/// A walk that has gone astray could keep a note alive, so all expire when the time changes above this bit.
+const NOTE_LIFE_BITS: u32 = 25;
 const HEADER_MASK: u64 = HEADER_BYTES.next_power_of_two() as u64 - 1;
 
 #[repr(C)]
 pub struct Walker {
-    window: [u64; WINDOW_BYTES as usize / 8],
     pub walk: Walk,
     /// The hash of the frames so far, without the leaf.
     pub chain_id: u64,
@@ -38,30 +34,11 @@ pub struct Walker {
     note_salt: u64,
     space: u32,
     end: u32,
-    window_start: u64,
-    window_bytes: u64,
+    window: Window,
     jvm: Jvm,
     header: [u8; HEADER_BYTES],
     /// Lets the verifier see that any masked offset in the header can be read.
     _past_header: [u8; HEADER_MASK as usize + 9 - HEADER_BYTES],
-}
-
-impl Walker {
-    #[inline(always)]
-    fn in_window(&self, address: u64) -> Option<u64> {
-        let offset = address.wrapping_sub(self.window_start);
-        (offset < self.window_bytes)
-            .then(|| self.window[(opaque(offset) % WINDOW_BYTES / 8) as usize])
-    }
-
-    #[inline(always)]
-    fn move_window(&mut self, address: u64) -> Option<u64> {
-        let start = address & !(CACHE_LINE_BYTES - 1);
-        let bytes = WINDOW_BYTES.min(PAGE_BYTES as u64 - start % PAGE_BYTES as u64);
-        let is_read = copy_user_start(&mut self.window, start, bytes);
-        (self.window_start, self.window_bytes) = (start, if is_read { bytes } else { 0 });
-        is_read.then(|| self.window[(opaque(address) % CACHE_LINE_BYTES / 8) as usize])
-    }
 }
 
 pub type RuleCache = [CachedRule; 1 << CACHE_BITS];
@@ -79,6 +56,7 @@ pub type Notes = [Note; 1 << NOTE_BITS];
 #[repr(C)]
 pub struct Note {
     salted_address: u64,
+    last_met_ns: u64,
     facts: [u64; 2],
 }
 
@@ -109,9 +87,10 @@ pub fn user_frames(space: u32, scratch: &mut Scratch) -> u32 {
         scratch.walker.note_salt = mix(scratch.walker.cache_salt, tick);
         repeat(Jvm::WORDS as u32, copy_jvm_word, scratch);
     }
-    scratch.walker.window_bytes = 0;
+    scratch.walker.window.start_walk(scratch.sample.key.tid);
     scratch.walker.end = End::TooDeep as u32;
     repeat(MAX_DEPTH as u32, next_frame, scratch);
+    scratch.walker.window.end_walk(scratch.walker.walk.cursor.stack_pointer());
     scratch.walker.end
 }
 
@@ -145,29 +124,44 @@ extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
 /// Goes on for as long as rules are cached and plain, and the stack is in the window. That takes a
 /// fraction of the instructions of [`Walk::advance`].
 #[inline(never)]
-fn plain_frames(Scratch { walker, rules, chain, .. }: &mut Scratch) {
-    let Walk { mut cursor, mut depth, .. } = walker.walk;
+fn plain_frames(scratch: &mut Scratch) {
+    let mut depth = scratch.walker.walk.depth;
     if depth == 0 || depth > (MAX_DEPTH - PLAIN_FRAMES) as u64 {
         return;
     }
-    let mut chain_id = walker.chain_id;
+    let mut chain_id = scratch.walker.chain_id;
     for _ in 0..PLAIN_FRAMES {
-        let salted_address = cursor.address ^ walker.cache_salt;
+        let Scratch { walker, rules, chain, .. } = anew(scratch);
+        let address = walker.walk.cursor.address;
+        let salted_address = address ^ walker.cache_salt;
         let cached = &rules[hash::slot(salted_address, CACHE_BITS)];
-        if cached.salted_address != salted_address {
+        let at_hand = |address: u64| walker.window.word(address);
+        let mask = || setting!(code_address_mask);
+        if cached.salted_address != salted_address
+            || native::plain_step(&mut walker.walk.cursor, cached.rule, mask, at_hand).is_none()
+        {
             break;
         }
-        let at_hand = |address: u64| walker.in_window(address);
-        let mask = setting!(code_address_mask);
-        let Some(caller) = native::plain_step(cursor, cached.rule, mask, at_hand) else { break };
-        chain.frames[opaque(depth) as usize % MAX_DEPTH] = cursor.address;
-        (chain_id, depth, cursor) = (mix(chain_id, cursor.address), depth + 1, caller);
+        chain.frames[opaque(depth) as usize % MAX_DEPTH] = address;
+        (chain_id, depth) = (mix(chain_id, address), depth + 1);
     }
-    (walker.walk.cursor, walker.walk.depth, walker.chain_id) = (cursor, depth, chain_id);
+    (scratch.walker.walk.depth, scratch.walker.chain_id) = (depth, chain_id);
 }
 
 /// The interrupted thread.
 struct Live(*mut Scratch);
+
+impl Live {
+    /// The place for a note, with its salted address and the time.
+    #[inline(always)]
+    fn note_for(&mut self, address: u64) -> (&mut Note, u64, u64) {
+        // SAFETY: see `next_frame`.
+        unsafe {
+            let note = &mut (*self.0).notes[hash::slot(address, NOTE_BITS)];
+            (note, address ^ (*self.0).walker.note_salt, (*self.0).sample.time_ns)
+        }
+    }
+}
 
 impl Thread for Live {
     #[inline(always)]
@@ -191,8 +185,8 @@ impl Thread for Live {
     #[inline(always)]
     fn stack_word(&mut self, address: u64) -> Option<u64> {
         // SAFETY: see `next_frame`.
-        let walker = unsafe { &mut (*self.0).walker };
-        walker.in_window(address).or_else(|| walker.move_window(address))
+        let window = unsafe { &mut (*self.0).walker.window };
+        window.word(address).or_else(|| window.move_to(address))
     }
 
     #[inline(always)]
@@ -226,18 +220,20 @@ impl Thread for Live {
     }
 
     #[inline(always)]
-    fn recall(&self, address: u64) -> Option<[u64; 2]> {
-        // SAFETY: see `next_frame`.
-        let (salt, notes) = unsafe { ((*self.0).walker.note_salt, &(*self.0).notes) };
-        let note = &notes[hash::slot(address, NOTE_BITS)];
-        (note.salted_address == address ^ salt).then_some(note.facts)
+    fn recall(&mut self, address: u64) -> Option<[u64; 2]> {
+        let (note, salted_address, now_ns) = self.note_for(address);
+        let is_fresh = note.salted_address == salted_address
+            && now_ns.wrapping_sub(note.last_met_ns) < NOTE_PATIENCE_NS;
+        is_fresh.then(|| {
+            note.last_met_ns = now_ns;
+            note.facts
+        })
     }
 
     #[inline(always)]
     fn note(&mut self, address: u64, facts: [u64; 2]) {
-        // SAFETY: see `next_frame`.
-        let (salt, notes) = unsafe { ((*self.0).walker.note_salt, &mut (*self.0).notes) };
-        notes[hash::slot(address, NOTE_BITS)] = Note { salted_address: address ^ salt, facts };
+        let (note, salted_address, last_met_ns) = self.note_for(address);
+        *note = Note { salted_address, last_met_ns, facts };
     }
 
     #[inline(always)]

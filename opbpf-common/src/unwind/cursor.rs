@@ -60,6 +60,11 @@ pub(super) fn read_distant(thread: &mut impl Thread, address: u64) -> Result<u64
 
 impl Cursor {
     #[inline(always)]
+    pub const fn stack_pointer(&self) -> u64 {
+        self.sp
+    }
+
+    #[inline(always)]
     pub(super) const fn sampled(ip: u64, is_after_system_call: bool, sp: u64, fp: u64) -> Self {
         let address = if is_after_system_call { within_call(ip) } else { ip };
         Self { address, sp, fp, saved_at: 0, origin: Origin::SAMPLE }

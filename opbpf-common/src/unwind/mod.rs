@@ -111,10 +111,10 @@ pub trait Thread {
     /// A word of what was last loaded, at any alignment.
     fn header_word(&self, offset: u16) -> u64;
 
-    /// What was noted of the Java code or the method at `address` within the last millisecond. That
-    /// is too short to end its last call, free it, and run another in its place.
+    /// What was noted of the Java code or the method at `address`, if it has been on a stack in every
+    /// millisecond since. That is too short to end its last call, free it, and run another in its place.
     #[inline(always)]
-    fn recall(&self, _address: u64) -> Option<[u64; 2]> {
+    fn recall(&mut self, _address: u64) -> Option<[u64; 2]> {
         None
     }
 

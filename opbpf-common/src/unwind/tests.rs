@@ -33,7 +33,7 @@ pub struct Machine {
     pub jvm: Jvm,
 }
 
-type PlainStep = fn(Cursor, PackedRule, &Machine) -> Option<Cursor>;
+type PlainStep = fn(&mut Cursor, PackedRule, &Machine) -> Option<()>;
 type Step = fn(&mut Cursor, PackedRule, &mut Machine) -> Result<(), End>;
 
 /// Makes a thread that is so many functions deep, and its true frames from the leaf on.
@@ -218,9 +218,9 @@ fn a_walk_through_garbage_ends_and_reports_only_code() {
 #[test]
 fn a_plain_step_gives_what_a_whole_one_gives_even_in_garbage() {
     let shortcuts: [PlainStep; 2] = [
-        |cursor, rule, it| x86_64::plain_step(cursor, rule, 0, |at| it.live_word(at)),
+        |cursor, rule, it| x86_64::plain_step(cursor, rule, || 0, |at| it.live_word(at)),
         |cursor, rule, it| {
-            aarch64::plain_step(cursor, rule, it.code_address_mask, |at| it.live_word(at))
+            aarch64::plain_step(cursor, rule, || it.code_address_mask, |at| it.live_word(at))
         },
     ];
     for (random_thread, shortcut) in ARCHITECTURES.into_iter().zip(shortcuts) {
@@ -234,12 +234,15 @@ fn a_plain_step_gives_what_a_whole_one_gives_even_in_garbage() {
                 for damage in [1 << random.u32(..PackedRule::BITS), 0] {
                     let (rule, mut whole) = (PackedRule(rule.0 ^ damage), cursor);
                     let end = (machine.step)(&mut whole, rule, &mut machine);
-                    if let Some(plain) = shortcut(cursor, rule, &machine) {
+                    let mut plain = cursor;
+                    if shortcut(&mut plain, rule, &machine).is_some() {
                         assert_eq!(
                             (end, bytemuck::bytes_of(&whole)),
                             (Ok(()), bytemuck::bytes_of(&plain))
                         );
                         taken += 1;
+                    } else {
+                        assert_eq!(bytemuck::bytes_of(&plain), bytemuck::bytes_of(&cursor));
                     }
                     cursor = if damage == 0 { whole } else { cursor };
                 }

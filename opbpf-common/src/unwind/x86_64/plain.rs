@@ -4,15 +4,15 @@ use super::{RBP, RSP, Rule, Slot};
 use crate::unwind::cursor::{Origin, within_call};
 use crate::unwind::{Cursor, PackedRule};
 
-/// The caller as [`super::step`] finds it, or `None` if that takes more than an offset from rsp or
-/// rbp and the words that are `at_hand`.
+/// Moves to the caller as [`super::step`] does. If that takes more than an offset from rsp or rbp and
+/// the words that are `at_hand`, it changes nothing and returns `None`.
 #[inline(always)]
 pub fn plain_step(
-    mut cursor: Cursor,
+    cursor: &mut Cursor,
     rule: PackedRule,
-    _code_address_mask: u64,
+    _code_address_mask: impl Fn() -> u64,
     at_hand: impl Fn(u64) -> Option<u64>,
-) -> Option<Cursor> {
+) -> Option<()> {
     let (base, offset_bytes, rbp, rbx) = Rule::unpack_offset(rule)?;
     let base = match base {
         RSP => cursor.sp,
@@ -23,12 +23,12 @@ pub fn plain_step(
     if cfa <= cursor.sp || cfa & 7 != 0 {
         return None;
     }
-    cursor.address = within_call(at_hand(cfa - 8)?);
+    let return_address = at_hand(cfa - 8)?;
+    let rbx_at = if rbx == Slot::UNCHANGED { cursor.saved_at } else { rbx.address(cfa)? };
     if rbp != Slot::UNCHANGED {
         cursor.fp = at_hand(rbp.address(cfa)?)?;
     }
-    if rbx != Slot::UNCHANGED {
-        cursor.saved_at = rbx.address(cfa)?;
-    }
-    Some(Cursor { sp: cfa, origin: Origin::TABLE, ..cursor })
+    (cursor.address, cursor.saved_at) = (within_call(return_address), rbx_at);
+    (cursor.sp, cursor.origin) = (cfa, Origin::TABLE);
+    Some(())
 }
