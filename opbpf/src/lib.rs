@@ -46,6 +46,7 @@ pub mod symbols;
 pub mod target;
 pub mod text;
 pub mod top;
+mod tree;
 mod units;
 mod unwind;
 

@@ -1,6 +1,7 @@
 //! `opbpf record`.
 
 use std::io::{self, IsTerminal, Write};
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -232,7 +233,9 @@ fn conclude(written: &Written, path: &Path, is_quiet: bool, output: &mut dyn Wri
             ..report::Options::default()
         };
         writeln!(output)?;
-        View::new(&Profile::open(path)?, &options)?.write_rows(output)?;
+        // The process ends soon, and need not free these piece by piece.
+        let profile = ManuallyDrop::new(Profile::open(path)?);
+        ManuallyDrop::new(View::new(&profile, &options)?).write_rows(output)?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! `opbpf report`.
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -91,13 +92,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
     };
     let (window, working) = (arguments.moments.window()?, progress("reading the profile"));
     let prepare = if arguments.jit { Profile::read_late_jit_files } else { |_: &mut Profile| () };
-    let profile = Profile::gather(&profiles, window, prepare)?;
+    // The process ends with the report, and need not free these piece by piece.
+    let profile = ManuallyDrop::new(Profile::gather(&profiles, window, prepare)?);
     // These are numbered on each host.
     let is_local = |key: &Key| matches!(key, Key::Process | Key::Thread | Key::Cpu);
     if profile.has_several_hosts() && options.keys.iter().any(is_local) {
         options.keys.push(Key::Host);
     }
-    let view = View::new(&profile, &options)?;
+    let view = ManuallyDrop::new(View::new(&profile, &options)?);
     drop(working);
     if !format.states_totals() {
         summary::write_for(&view, &mut io::stderr().lock()).ok();

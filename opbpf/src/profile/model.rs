@@ -60,6 +60,7 @@ pub struct Profile {
     pub(super) frames: Table<Frame>,
     stacks: Table<Stack>,
     /// By caller and frame. A file may define a stack many times, and views work for each distinct one.
+    /// As in a [tree](crate::tree), one that comes right after its caller is not listed.
     first_stacks: HashMap<(u32, u32), u32>,
     pub(super) processes: Table<Process>,
     pub(super) threads: Table<Thread>,
@@ -260,10 +261,23 @@ impl Profile {
 
     /// The stack that is `frame` on top of `caller`, which is defined if need be.
     pub(super) fn stack_on(&mut self, caller: u32, frame: u32) -> u32 {
-        *self.first_stacks.entry((caller, frame)).or_insert_with(|| {
-            let (first, depth) = (self.stacks.0.len() as u32, self.stacks.get(caller).depth + 1);
-            self.stacks.add(Stack { caller, frame, first, depth })
-        })
+        let stack = self.next_stack(caller, frame);
+        if stack.first as usize == self.stacks.0.len() {
+            self.stacks.add(stack)
+        } else {
+            stack.first
+        }
+    }
+
+    /// The caller must add it, unless an earlier one is its `first`.
+    fn next_stack(&mut self, caller: u32, frame: u32) -> Stack {
+        let number = self.stacks.0.len() as u32;
+        let first = match self.stacks.0.get(caller as usize + 1) {
+            None => number,
+            Some(it) if (it.caller, it.frame) == (caller, frame) && it.first != 0 => it.first,
+            Some(_) => *self.first_stacks.entry((caller, frame)).or_insert(number),
+        };
+        Stack { caller, frame, first, depth: self.stacks.get(caller).depth + 1 }
     }
 
     pub(crate) fn empty() -> Self {
@@ -335,10 +349,8 @@ impl Profile {
                 Some(self.stacks.get(caller).first).filter(|it| *it != 0).unwrap_or(caller);
             let is_too_deep = self.stacks.get(caller).depth >= MAX_STACK_DEPTH;
             self.losses.callers |= is_too_deep;
-            let caller = if is_too_deep { 0 } else { caller };
-            let depth = self.stacks.get(caller).depth + 1;
-            let first = *self.first_stacks.entry((caller, frame)).or_insert(number);
-            self.stacks.0.push(Stack { caller, frame, first, depth });
+            let stack = self.next_stack(if is_too_deep { 0 } else { caller }, frame);
+            self.stacks.add(stack);
         }
         for naming in record.namings.into_iter().filter(|it| it.frame != 0 && !it.places.is_empty())
         {

@@ -8,12 +8,13 @@ use foldhash::HashMap;
 
 use super::collector::Slice;
 use super::labels::Labels;
-use super::numbering::{FEW, Numbering, SOME};
+use super::numbering::{FEW, MANY, Numbering, SOME};
 use crate::profile::Drop;
 use crate::profile::format::{self, Batch, Record, Recording, TableSizes};
 use crate::resolve::{Process, Tally, Thread};
 use crate::sampler::Account;
 use crate::symbols::Name;
+use crate::tree::Tree;
 use crate::units::Time;
 
 #[derive(Default)]
@@ -28,8 +29,7 @@ pub struct Builder {
     images: Numbering<format::Image, FEW>,
     functions: Numbering<(Name, u64), SOME>,
     source_files: Numbering<String, SOME>,
-    /// By caller and frame.
-    stacks: Numbering<(u32, u32)>,
+    stacks: Tree,
     processes: Numbering<Process, FEW>,
     threads: Numbering<Thread, FEW>,
 }
@@ -38,6 +38,10 @@ fn push<T>(table: &mut Vec<T>, size: &mut u32, item: T) -> u32 {
     table.push(item);
     *size += 1;
     *size
+}
+
+fn function(Name { bare: name, signature, is_placeholder }: Name, start: u64) -> format::Function {
+    format::Function { name, signature, is_placeholder, start }
 }
 
 impl Builder {
@@ -60,10 +64,17 @@ impl Builder {
 
     pub fn symbol(&mut self, name: Name, start: u64) -> u32 {
         self.functions.get_or_add((name, start), |(name, _)| {
-            let Name { bare: name, signature, is_placeholder } = name.clone();
-            let function = format::Function { name, signature, is_placeholder, start };
-            push(&mut self.record.functions, &mut self.sizes.functions, function)
+            push(
+                &mut self.record.functions,
+                &mut self.sizes.functions,
+                function(name.clone(), start),
+            )
         })
+    }
+
+    /// For a caller that knows it again by its `start`, which is cheaper than by its name.
+    pub fn add_symbol(&mut self, name: Name, start: u64) -> u32 {
+        push(&mut self.record.functions, &mut self.sizes.functions, function(name, start))
     }
 
     pub fn source_file(&mut self, path: String) -> u32 {
@@ -81,11 +92,13 @@ impl Builder {
 
     /// The stack that is `frame` on top of `caller`, which is 0 at the root.
     pub fn stack(&mut self, caller: u32, frame: u32) -> u32 {
-        self.stacks.get_or_add((caller, frame), |_| {
-            let number = push(&mut self.record.stack_frames, &mut self.sizes.stacks, frame);
+        self.stacks.forget_beyond(MANY);
+        let (number, is_new) = self.stacks.child(caller, frame);
+        if is_new {
+            push(&mut self.record.stack_frames, &mut self.sizes.stacks, frame);
             self.record.stack_callers.push(if caller == 0 { 0 } else { number - caller });
-            number
-        })
+        }
+        number
     }
 
     pub fn process(&mut self, process: Process) -> u32 {

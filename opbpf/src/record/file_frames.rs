@@ -136,7 +136,10 @@ impl FileFrames {
             let mut name = || {
                 let name = places.name(self.serial, offset, symbol_start, &mut self.symbols);
                 let is_placeholder = name.is_placeholder;
-                (builder.symbol(name, symbol_start.map_or(0, |start| start.0)), is_placeholder)
+                match symbol_start {
+                    Some(start) => (builder.add_symbol(name, start.0), is_placeholder),
+                    None => (builder.function(name), is_placeholder),
+                }
             };
             let (function, is_placeholder) = match symbol_start {
                 Some(start) => *self.functions.entry(start).or_insert_with(name),

@@ -8,6 +8,7 @@ use super::builder::Builder;
 use super::code::{HotCode, Key, Leaf};
 use super::file_frames::FileFrames;
 use super::fileless::FilelessFrames;
+use super::kernel_frames::KernelFrames;
 use super::lines::Job;
 use super::numbering::Numbering;
 use super::places::Places;
@@ -24,8 +25,7 @@ pub struct Frames {
     /// By the serial number of their image.
     files: HashMap<u64, FileFrames>,
     places: Places,
-    kernel: KernelSymbols,
-    kernel_frames: Numbering<Address>,
+    kernel: KernelFrames,
     pub fileless: FilelessFrames,
     cut_frames: Numbering<Cut>,
     pub code: HotCode,
@@ -49,8 +49,7 @@ impl Frames {
             debug_files,
             files: HashMap::default(),
             places: Places::default(),
-            kernel,
-            kernel_frames: Numbering::default(),
+            kernel: KernelFrames::new(kernel),
             fileless: FilelessFrames::new(origin),
             cut_frames: Numbering::default(),
         }
@@ -62,7 +61,7 @@ impl Frames {
     }
 
     pub fn are_kernel_symbols_hidden(&self) -> bool {
-        self.kernel.are_hidden()
+        self.kernel.symbols.are_hidden()
     }
 
     /// The stack of each tally of a slice that started at `since`.
@@ -73,9 +72,7 @@ impl Frames {
         news: Vec<KernelCode>,
         builder: &mut Builder,
     ) -> Vec<u32> {
-        if self.kernel.start_slice(since, news) {
-            self.kernel_frames.clear();
-        }
+        self.kernel.start_slice(since, news);
         self.code.start_slice(&resolved.tallies);
         let mut chain_stacks: Vec<Option<u32>> = vec![None; resolved.chains.len()];
         let stack_of = |tally: &Tally| {
@@ -106,7 +103,7 @@ impl Frames {
 
     /// Forgets the numbers of the last profile.
     pub fn start_profile(&mut self, origin: Time) {
-        self.kernel_frames.clear();
+        self.kernel.start_profile();
         self.cut_frames.clear();
         self.fileless = FilelessFrames::new(origin);
     }
@@ -151,13 +148,13 @@ impl Frames {
         for (depth, site) in chain.callers.iter().enumerate().rev() {
             let frame = match (site, chain.callers[..depth].last()) {
                 (Site::Kernel(_), Some(Site::Kernel(callee)))
-                    if self.kernel.is_entry_code(*callee) =>
+                    if self.kernel.symbols.is_entry_code(*callee) =>
                 {
                     self.frame(site, tally, builder)
                 }
                 // The kernel's unwinder gives return addresses, and a call may end its function.
                 (Site::Kernel(after_call), _) => {
-                    self.kernel_frame(Address(after_call.0 - 1), builder)
+                    self.kernel.frame(Address(after_call.0 - 1), builder)
                 }
                 _ => self.frame(site, tally, builder),
             };
@@ -168,7 +165,7 @@ impl Frames {
 
     fn frame(&mut self, site: &Site, tally: &Tally, builder: &mut Builder) -> u32 {
         match site {
-            Site::Kernel(address) => self.kernel_frame(*address, builder),
+            Site::Kernel(address) => self.kernel.frame(*address, builder),
             Site::File { image, offset, address } => {
                 let (file, places) = self.file(image);
                 file.frame(*offset, *address, places, builder)
@@ -177,18 +174,6 @@ impl Frames {
             Site::Generated(naming) => self.fileless.generated(naming, tally, builder),
             Site::Unknown(address) => self.fileless.unknown(*address, tally, builder),
         }
-    }
-
-    fn kernel_frame(&mut self, address: Address, builder: &mut Builder) -> u32 {
-        if self.kernel.refresh_for(address) {
-            self.kernel_frames.clear();
-        }
-        self.kernel_frames.get_or_add(address, |_| {
-            let (name, module) = self.kernel.name(address);
-            let start = if name.is_placeholder { 0 } else { self.kernel.start(address).0 };
-            let (image, function) = (builder.image(module, &[]), builder.symbol(name, start));
-            builder.add_frame(Frame { image, ..frame(FrameKind::Kernel, function, address) })
-        })
     }
 
     fn file(&mut self, image: &Arc<Image>) -> (&mut FileFrames, &mut Places) {

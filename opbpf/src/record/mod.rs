@@ -8,6 +8,7 @@ mod file_frames;
 mod fileless;
 mod frames;
 mod inbox;
+mod kernel_frames;
 mod kins;
 mod labels;
 mod lines;

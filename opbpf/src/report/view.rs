@@ -10,6 +10,7 @@ use super::{Format, Key, Options};
 use crate::profile::format::{Body, Event, Frame, Place};
 use crate::profile::{Amount, Profile, Sample, Totals};
 use crate::text::percent;
+use crate::tree::Tree;
 
 /// As `docker ps` shows it.
 const SHORT_CONTAINER_ID: usize = 12;
@@ -216,7 +217,7 @@ impl<'a> View<'a> {
     /// The paths of `column`, with those together that differ only in addresses and not in labels.
     pub(super) fn labelled_paths(&self, column: &Column<'_>) -> Vec<Path> {
         // Each sequence of labels from the root gets a number from 1 on, and each stack that of its own.
-        let mut sequences: HashMap<(u32, u32), u32> = HashMap::default();
+        let mut sequences = Tree::default();
         let mut of_stacks = vec![0; self.profile.stack_count()];
         let (mut merged, mut new) = (HashMap::default(), Vec::new());
         for &Path { group, stack, amount } in &column.paths {
@@ -227,8 +228,7 @@ impl<'a> View<'a> {
             }));
             for (stack, frame) in new.drain(..).rev() {
                 for label in self.frame_labels[&frame].iter().rev() {
-                    let next = sequences.len() as u32 + 1;
-                    sequence = *sequences.entry((sequence, *label)).or_insert(next);
+                    sequence = sequences.child(sequence, *label).0;
                 }
                 of_stacks.get_mut(stack as usize).into_iter().for_each(|it| *it = sequence);
             }

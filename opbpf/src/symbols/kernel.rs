@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 
+use foldhash::HashMap;
+
 use super::Name;
 use super::bpf_programs::{self, BpfFunction};
 use super::kallsyms::{self, BPF, KERNEL, List, Symbol};
@@ -16,6 +18,8 @@ use crate::units::{Address, Time};
 /// How the names start of the code through which interrupts and exceptions enter, on x86-64 and on
 /// arm64. What that code calls ends in `_handler`.
 const ENTRY_CODE: [&str; 4] = ["asm_", "end_repeat_nmi", "el1h_64_", "el1t_64_"];
+/// Fills a hash table to the brim.
+const MAX_OWN_ADDRESSES: usize = 7 << 12;
 
 #[derive(Default)]
 pub struct KernelSymbols {
@@ -29,6 +33,14 @@ pub struct KernelSymbols {
     /// has the time by which the earlier one was gone.
     contested: Vec<(Range<Address>, Time)>,
     are_modules_checked: bool,
+    /// Addresses in the kernel's own text, which never changes.
+    own_text: HashMap<Address, OwnFunction>,
+}
+
+#[derive(Clone, Copy)]
+struct OwnFunction {
+    start: Address,
+    is_entry_code: bool,
 }
 
 struct Announced {
@@ -93,17 +105,34 @@ impl KernelSymbols {
     /// Whether `address` is in the code through which interrupts and exceptions enter. The next
     /// frame out is then the interrupted instruction, and not a return address.
     pub fn is_entry_code(&mut self, address: Address) -> bool {
-        self.symbol(address).is_some_and(|Symbol { name, module, .. }| {
-            ENTRY_CODE.iter().any(|start| name.starts_with(start))
-                && !name.ends_with("_handler")
-                && module == KERNEL
+        self.in_own_text(address).is_some_and(|it| it.is_entry_code)
+    }
+
+    /// Like [`Self::start`], but only where all addresses of a function have one name for good.
+    pub fn own_start(&mut self, address: Address) -> Option<Address> {
+        let is_generated = self.announced_at(address).is_some() || self.is_contested(address);
+        self.in_own_text(address).filter(|_| !is_generated).map(|it| it.start)
+    }
+
+    /// Each frame of each stack asks this, and a search of the symbols takes several times as long.
+    fn in_own_text(&mut self, address: Address) -> Option<OwnFunction> {
+        self.own_text.get(&address).copied().or_else(|| {
+            let Symbol { name, addresses, .. } =
+                self.symbol(address).filter(|it| it.module == KERNEL)?;
+            let is_entry_code = ENTRY_CODE.iter().any(|start| name.starts_with(start))
+                && !name.ends_with("_handler");
+            let function = OwnFunction { start: addresses.start, is_entry_code };
+            if self.own_text.len() >= MAX_OWN_ADDRESSES {
+                self.own_text.clear();
+            }
+            Some(*self.own_text.entry(address).or_insert(function))
         })
     }
 
     /// Reads the symbols again if `address` may be in a module or a BPF program that has come or gone
     /// unannounced. Returns whether it did.
     pub fn refresh_for(&mut self, address: Address) -> bool {
-        let is_known = self.symbol(address).is_some_and(|symbol| symbol.module == KERNEL)
+        let is_known = self.in_own_text(address).is_some()
             || self.announced_at(address).is_some_and(|code| code.freed == Time::NEVER);
         if is_known || self.are_modules_checked {
             return false;
@@ -120,9 +149,14 @@ impl KernelSymbols {
             loaded_modules() != self.table().modules || !gone.is_empty() || !new.is_empty();
         if is_stale {
             self.table = None;
+            self.own_text.clear();
             self.contested.extend(gone.into_iter().map(|place| (place, Time::now())));
         }
         is_stale
+    }
+
+    fn is_contested(&self, address: Address) -> bool {
+        self.contested.iter().any(|(place, _)| place.contains(&address))
     }
 
     fn announced_at(&self, address: Address) -> Option<&Announced> {
@@ -132,7 +166,7 @@ impl KernelSymbols {
 
     /// The function at `address`, and its module in brackets.
     pub fn name(&mut self, address: Address) -> (Name, String) {
-        if self.contested.iter().any(|(place, _)| place.contains(&address)) {
+        if self.is_contested(address) {
             return (Name::placeholder(KERNEL), BPF.into());
         }
         if let Some(code) = self.announced_at(address) {
