@@ -79,6 +79,16 @@ impl Runtimes {
         Some(runtime)
     }
 
+    /// Does the slow work of a JVM's first spill ahead of time, so that no samples pile up behind it.
+    pub fn anticipate(&mut self, space: &Space) {
+        if Search::may_find_in(space) && self.prepare(space).is_some_and(|it| it.jvm().is_some()) {
+            for mapping in space.mappings.current() {
+                let image = mapping.code.locate(mapping.addresses.start);
+                image.and_then(|it| it.0.file.as_ref()).inspect(|file| _ = file.call_frames());
+            }
+        }
+    }
+
     pub fn get(&mut self, space: &Space) -> Option<&mut Runtime> {
         self.by_space.get_mut(&space.serial)
     }
@@ -93,6 +103,12 @@ impl Runtimes {
 
     pub fn has_jvm(&mut self) -> bool {
         self.by_space.values_mut().any(|runtime| runtime.jvm().is_some())
+    }
+
+    /// Reads the names of new Java frames, for about so long in each JVM. Returns whether any are left.
+    pub fn read_names(&mut self, patience: Duration) -> bool {
+        let jvms = self.by_space.values_mut().filter_map(Runtime::jvm);
+        jvms.fold(false, |is_left, jvm| is_left | jvm.read_names(patience))
     }
 
     /// Keeps up with the runtimes: reads what their JIT files have gained. `is_thorough` also looks for those that were missing.

@@ -13,7 +13,7 @@ use super::kins::Kins;
 use super::labels::{KnownLabels, Labels};
 use super::off_cpu::OffCpu;
 use crate::image::Image;
-use crate::jit;
+use crate::jit::{self, Runtimes};
 use crate::resolve::{self, Resolved, Resolver};
 use crate::sampler::{
     Account, Attachments, Bpf, CpuWatch, Drained, Events, KernelCode, Ring, Sampled, Sampler,
@@ -30,6 +30,8 @@ const QUIET_PERIODS: u32 = 10;
 const AGENT_QUIET_PERIODS: u32 = 32;
 /// The names of Java frames must be read before their classes or their JVM are gone.
 const JVM_VISIT_INTERVAL: Duration = Duration::from_millis(10);
+/// Those names take a large JVM's first 200 ms. Spills that waited behind them would fill the ring.
+const NAMING_TURN: Duration = Duration::from_millis(1);
 const RESTLESS_FILE_INTERVAL: Duration = Duration::from_micros(500);
 /// How long a message of a finished slice may stay hidden behind one that is still being written.
 const RING_PATIENCE: Duration = Duration::from_millis(100);
@@ -80,6 +82,8 @@ pub struct Collector {
     files_read: Time,
     cpus: CpuWatch,
     attachments: Option<Attachments>,
+    /// Whether the last visit has left work for the next.
+    pub is_busy: bool,
 }
 
 impl Collector {
@@ -88,6 +92,7 @@ impl Collector {
         sampler: Sampler,
         cpus: CpuWatch,
         history: History,
+        runtimes: Runtimes,
         running: &[Pid],
         start: Time,
         reads_labels: bool,
@@ -99,13 +104,22 @@ impl Collector {
             }
             None => (None, None, None, None, None),
         };
-        let mut inbox = Inbox::new(counts, arena, processes, sideband, history);
+        let mut inbox = Inbox::new(counts, arena, processes, sideband, history, runtimes);
         inbox.labels = reads_labels.then(|| KnownLabels::new(kins));
         if let Some(mut off_cpu) = blocked.map(OffCpu::new) {
             off_cpu.switch(start, events.is_enabled);
             inbox.watch_blocks(off_cpu, running, start);
         }
-        Self { events, ring, inbox, slice_start: start, files_read: start, cpus, attachments }
+        Self {
+            events,
+            ring,
+            inbox,
+            slice_start: start,
+            files_read: start,
+            cpus,
+            attachments,
+            is_busy: false,
+        }
     }
 
     pub fn set_enabled(&mut self, is_enabled: bool) -> Result<()> {
@@ -113,17 +127,10 @@ impl Collector {
         self.events.set_enabled(is_enabled)
     }
 
-    /// Does the slow work of a JVM's first spill ahead of time, so that no samples pile up behind it.
+    /// See [`Runtimes::anticipate`].
     pub fn anticipate(&mut self, pid: Pid) {
         self.inbox.catch_up();
-        if let Some(space) = self.inbox.history.living_space(pid)
-            && self.inbox.runtimes.prepare(space).is_some_and(|it| it.jvm().is_some())
-        {
-            for mapping in space.mappings.current() {
-                let image = mapping.code.locate(mapping.addresses.start);
-                image.and_then(|it| it.0.file.as_ref()).inspect(|file| _ = file.call_frames());
-            }
-        }
+        self.inbox.history.living_space(pid).inspect(|it| self.inbox.runtimes.anticipate(it));
     }
 
     /// When one of these is readable, call [`Self::visit`].
@@ -171,6 +178,7 @@ impl Collector {
             ring.read(self.inbox.horizon, |message| self.inbox.receive(message));
         }
         self.events.read(self.inbox.horizon, |sample| self.inbox.receive_plain(sample));
+        self.is_busy = self.inbox.runtimes.read_names(NAMING_TURN);
         if self.inbox.horizon.since(self.files_read) >= self.file_interval() {
             self.follow_jit_files(false);
         }
@@ -212,6 +220,7 @@ impl Collector {
             self.visit();
         }
 
+        self.is_busy = self.inbox.runtimes.read_names(Duration::MAX);
         self.follow_jit_files(true);
         let inbox = &mut self.inbox;
         let mut resolver =

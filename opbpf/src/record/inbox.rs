@@ -52,6 +52,7 @@ impl Inbox {
         processes: SharedWords,
         sideband: Sideband,
         history: History,
+        runtimes: Runtimes,
     ) -> Self {
         Self {
             counts,
@@ -62,7 +63,7 @@ impl Inbox {
             tables: Tables::new(arena),
             publisher: Publisher::new(processes),
             chains: Chains::default(),
-            runtimes: Runtimes::default(),
+            runtimes,
             off_cpu: None,
             labels: None,
             finished: HashMap::default(),

@@ -11,6 +11,7 @@ use super::output::Output;
 use super::sink::{self, Sink};
 use super::writer::{self, Heading, Work, Written};
 use super::{Options, Progress};
+use crate::jit::Runtimes;
 use crate::profile::format::{Event, Recording};
 use crate::sampler::{self, CpuWatch, Sampled, Sampler};
 use crate::spaces::History;
@@ -102,6 +103,11 @@ impl Session {
             Destination::Intervals(sink, interval) => (None, sink, Some(interval)),
         };
         let (mut history, running) = adopt(&found, &mut sampler, options.follow_children)?;
+        let mut runtimes = Runtimes::default();
+        if let Found::Processes(named) = &found {
+            let spaces = named.iter().filter_map(|it| history.living_space(it.pid()));
+            spaces.for_each(|space| runtimes.anticipate(space));
+        }
         let debug_files = DebugFiles::new(history.own_root(), &options.debug_folders)?;
 
         let (start, watch) = (Time::now(), CpuWatch::new(choice, &cpus));
@@ -123,8 +129,15 @@ impl Session {
             sampler.follow(command)
         })?;
         output.into_iter().for_each(Output::keep);
-        let collector =
-            Some(Collector::new(sampler, watch, history, &running, start, interval.is_some()));
+        let collector = Some(Collector::new(
+            sampler,
+            watch,
+            history,
+            runtimes,
+            &running,
+            start,
+            interval.is_some(),
+        ));
         Ok(Self { options, target, collector, writer, start, is_sampling, interval })
     }
 
@@ -159,10 +172,14 @@ impl Session {
         loop {
             let now = Time::now();
             let due = [slice_end, end, if now < begin { begin } else { Time::NEVER }];
-            let patience =
-                due.iter().map(|due| due.since(now)).fold(collector.patience(), Duration::min);
             // While the disk stalls, the kernel's tables count what they cannot hold.
             let is_stalled = self.writer.is_behind();
+            let longest = if collector.is_busy && !is_stalled {
+                Duration::ZERO
+            } else {
+                collector.patience()
+            };
+            let patience = due.iter().map(|due| due.since(now)).fold(longest, Duration::min);
             let kernel = collector.descriptors().filter(|_| !is_stalled);
             let mut news = None;
             match self.target.wait(kernel, patience) {

@@ -1,13 +1,15 @@
 //! The fuzz target for HotSpot. Random memory never leads as far as a method, so an input is a list
 //! of changes to a JVM that is sound.
 
+use std::fs::File;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use opbpf_common::unwind::hotspot::{JavaFrame, MethodIdentity};
 
 use super::fake::{CODE_OFFSET, COMPILE_ID, Fake};
-use super::search;
 use super::structs::Structs;
+use super::{Hotspot, search};
 use crate::fuzzing::file_with;
 use crate::target::Memory;
 use crate::units::{Pid, ThreadName};
@@ -37,17 +39,23 @@ pub fn jvm(data: &[u8]) {
     read(fake, &bytes);
 }
 
+/// Also returns the digest of its method.
+pub(super) fn open(fake: &Fake, memory: File) -> Option<(Hotspot, u64)> {
+    let memory = Arc::new(Memory::of_file(memory));
+    let structs = Structs::read(&memory, &fake.exports)?;
+    let jvm = search::open(&structs, &memory, Pid::own(), &mut Overlay::default()).ok()??;
+    let identity = MethodIdentity::read(&jvm.vm.layout, fake.method, |at| memory.word(at));
+    Some((jvm, identity.map_or(0, |it| it.digest)))
+}
+
 /// Reads `bytes` as the memory of `fake`. Returns the name of its thread, and then those of an
 /// interpreted frame and of compiled ones.
 pub(super) fn read(fake: &Fake, bytes: &[u8]) -> Option<Vec<String>> {
-    let memory = Arc::new(Memory::of_file(file_with(bytes)));
-    let structs = Structs::read(&memory, &fake.exports)?;
-    let mut jvm = search::open(&structs, &memory, Pid::own(), &mut Overlay::default()).ok()??;
+    let (mut jvm, method) = open(fake, file_with(bytes))?;
     let thread = jvm.thread_name(Pid::own(), ThreadName::default());
-    let identity = MethodIdentity::read(&jvm.vm.layout, fake.method, |at| memory.word(at));
-    let method = identity.map_or(0, |it| it.digest);
     let interpreted = JavaFrame::Interpreted { method, bytecode_index: 2 }.encode();
     jvm.learn(&[interpreted, JavaFrame::Method { address: fake.method }.encode()]);
+    jvm.read_names(Duration::MAX);
     let compiled = [(COMPILE_ID, 2), (COMPILE_ID, 6), (0, 0)].map(|(compile_id, offset)| {
         JavaFrame::Code { compile_id, offset: CODE_OFFSET as u32 + offset }.encode()
     });

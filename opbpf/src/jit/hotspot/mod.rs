@@ -1,6 +1,6 @@
 //! Reads a HotSpot JVM from outside, through the tables in which it describes its own structures.
 //! It only reads. The names of methods exist only while their code and their classes do, so each
-//! frame is named as soon as the kernel reports it, and kept.
+//! frame is named soon after the kernel reports it, and kept.
 
 mod bodies;
 mod cache;
@@ -21,7 +21,9 @@ mod structs;
 mod tests;
 mod threads;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use opbpf_common::unwind::hotspot::{JavaFrame, Jvm};
 
@@ -33,9 +35,10 @@ pub use self::search::Search;
 use self::threads::Threads;
 use super::{Body, Frame};
 use crate::target::Memory;
-use crate::units::{Address, Pid, ThreadName};
+use crate::units::{Address, Pid, ThreadName, Time};
 
 pub(super) const RUNTIME: &str = "HotSpot";
+const MAX_UNNAMED: usize = 1 << 16;
 
 const COARSE_INLINING: &str = "inlined Java methods and their lines are approximate, since the JVM \
     records them only at safepoints. For exact ones, add -XX:+UnlockDiagnosticVMOptions \
@@ -51,6 +54,10 @@ pub struct Hotspot {
     threads: Option<Threads>,
     /// By their words.
     frames: Cache<u64, Arc<Frame>>,
+    /// The words of frames that wait for their names, each with the word after it.
+    unnamed: VecDeque<[u64; 2]>,
+    /// The next stack mostly has the same outer frames.
+    last_learned: Vec<u64>,
     records_all_inlining: bool,
 }
 
@@ -64,43 +71,68 @@ struct Vm {
 }
 
 impl Hotspot {
-    /// Names the Java frames among `words` that have no name yet.
+    /// Has [`Self::read_names`] name the Java frames among `words`.
     pub fn learn(&mut self, words: &[u64]) {
-        for (index, word) in words.iter().enumerate() {
-            let next = words.get(index + 1).and_then(|next| JavaFrame::decode(*next));
-            let frame = match (JavaFrame::decode(*word), next) {
-                (None | Some(JavaFrame::Method { .. }), _) => continue,
-                _ if self.frames.get(word).is_some() => continue,
-                (Some(JavaFrame::Code { compile_id, offset }), _) => {
-                    let address = self.vm.layout.code_cache.wrapping_add(offset.into());
-                    self.bodies.frame(&self.vm, &mut self.methods, compile_id, address)
-                }
-                (Some(JavaFrame::Interpreted { method, bytecode_index }), next) => {
-                    let address = match next {
-                        Some(JavaFrame::Method { address }) => address,
-                        _ => 0,
-                    };
-                    self.methods.with_digest(&self.vm, method, address).map(|method| Frame {
-                        address: Address(0),
-                        body: Body { runtime: RUNTIME, tier: "interpreted", number: 0 },
-                        places: vec![method.place(bytecode_index)],
-                        handover: None,
-                    })
-                }
-            };
-            if let Some(frame) = frame {
-                let bytes = size_of::<Frame>() + size_of_val(&*frame.places);
-                self.frames.insert(*word, Arc::new(frame), bytes);
+        let pairs = words.iter().rev().zip(self.last_learned.iter().rev());
+        let shared = pairs.take_while(|(now, before)| now == before).count();
+        for (index, word) in words[..words.len() - shared].iter().enumerate() {
+            let is_frame =
+                !matches!(JavaFrame::decode(*word), None | Some(JavaFrame::Method { .. }));
+            if is_frame && self.frames.get(word).is_none() {
+                self.unnamed.push_back([*word, words.get(index + 1).copied().unwrap_or(0)]);
             }
         }
+        // A sighting has two words, and is no stack.
+        if words.len() > 2 {
+            words.clone_into(&mut self.last_learned);
+        }
+        if self.unnamed.len() > MAX_UNNAMED {
+            self.read_names(Duration::MAX);
+        }
+    }
+
+    /// Goes on for about so long. Returns whether any are left.
+    pub fn read_names(&mut self, patience: Duration) -> bool {
+        let deadline = Time::now().plus(patience);
+        while let Some([word, next]) = self.unnamed.pop_front() {
+            if self.frames.get(&word).is_none() {
+                self.read_frame(word, next);
+                if Time::now() >= deadline {
+                    break;
+                }
+            }
+        }
+        !self.unnamed.is_empty()
     }
 
     /// `None` if its code or its class was gone before it could be read.
     pub fn frame(&mut self, word: u64) -> Option<Arc<Frame>> {
-        self.frames.get(&word).cloned().or_else(|| {
-            self.learn(&[word]);
-            self.frames.get(&word).cloned()
-        })
+        self.frames.get(&word).cloned().or_else(|| self.read_frame(word, 0))
+    }
+
+    fn read_frame(&mut self, word: u64, next: u64) -> Option<Arc<Frame>> {
+        let frame = Arc::new(match JavaFrame::decode(word)? {
+            JavaFrame::Code { compile_id, offset } => {
+                let address = self.vm.layout.code_cache.wrapping_add(offset.into());
+                self.bodies.frame(&self.vm, &mut self.methods, compile_id, address)?
+            }
+            JavaFrame::Interpreted { method, bytecode_index } => {
+                let address = match JavaFrame::decode(next) {
+                    Some(JavaFrame::Method { address }) => address,
+                    _ => 0,
+                };
+                let method = self.methods.with_digest(&self.vm, method, address)?;
+                Frame {
+                    address: Address(0),
+                    body: Body { runtime: RUNTIME, tier: "interpreted", number: 0 },
+                    places: vec![method.place(bytecode_index)],
+                    handover: None,
+                }
+            }
+            JavaFrame::Method { .. } => return None,
+        });
+        self.frames.insert(word, frame.clone(), size_of::<Frame>() + size_of_val(&*frame.places));
+        Some(frame)
     }
 
     /// Notes samples whose leaf is `word`, so that hot code can be listed while it exists.
@@ -127,6 +159,7 @@ impl Hotspot {
         }
         self.threads.iter_mut().for_each(Threads::end_slice);
         if ends_epoch {
+            self.last_learned.clear();
             self.frames.age();
             self.methods.cache.age();
             self.bodies.cache.age();

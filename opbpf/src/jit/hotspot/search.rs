@@ -1,5 +1,6 @@
 //! Finds the JVM in a process, waits until it has started, and decides whether it can be read.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -48,6 +49,12 @@ impl Default for Search {
 }
 
 impl Search {
+    pub fn may_find_in(space: &Space) -> bool {
+        let mut images =
+            space.mappings.current().filter_map(|it| it.code.locate(it.addresses.start));
+        images.any(|(image, _)| image.path.ends_with(LIBRARY))
+    }
+
     pub fn found(&mut self) -> Option<&mut Hotspot> {
         if let Self::Found(jvm) = self { Some(jvm) } else { None }
     }
@@ -159,6 +166,8 @@ pub(super) fn open(
         threads: Threads::new(structs, &vm, &flags, pid).ok(),
         frames: Cache::default(),
         collections: Collections::new(structs, memory.clone())?,
+        unnamed: VecDeque::new(),
+        last_learned: Vec::new(),
         records_all_inlining: flags.contains(&ALL_INLINING),
         vm,
     };

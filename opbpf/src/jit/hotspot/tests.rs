@@ -1,6 +1,11 @@
 //! A made-up JVM is read rightly, and no number in it can crash its reader.
 
-use super::fuzzing::{FAKES, read};
+use std::time::Duration;
+
+use opbpf_common::unwind::hotspot::JavaFrame;
+
+use super::fuzzing::{FAKES, open, read};
+use crate::fuzzing::file_with;
 
 #[test]
 fn a_sound_jvm_of_each_layout_has_its_names() {
@@ -8,6 +13,19 @@ fn a_sound_jvm_of_each_layout_has_its_names() {
         let names = read(fake, &fake.bytes).unwrap();
         assert_eq!(names, ["worker", "a.B.outer:3", "a.B.outer:1", "a.B.outer:1 a.B.inner:3"]);
     }
+}
+
+#[test]
+fn frames_are_named_in_turns_and_keep_their_names_when_the_jvm_is_gone() {
+    let (fake, memory) = (&FAKES[2], file_with(&FAKES[2].bytes));
+    let (mut jvm, method) = open(fake, memory.try_clone().unwrap()).unwrap();
+    let at = |bytecode_index| JavaFrame::Interpreted { method, bytecode_index }.encode();
+    let address = JavaFrame::Method { address: fake.method }.encode();
+    jvm.learn(&[at(0), address, at(2), address]);
+    jvm.learn(&[at(1), address, at(2), address]);
+    assert_eq!([(); 3].map(|()| jvm.read_names(Duration::ZERO)), [true, true, false]);
+    memory.set_len(0).unwrap();
+    assert!((0..3).all(|index| jvm.frame(at(index)).is_some()));
 }
 
 #[test]
