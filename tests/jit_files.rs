@@ -154,6 +154,8 @@ fn report_jit_reads_a_perf_map_that_came_after_the_recording() {
     assert!(
         sum(&report, "self", "symbol", "late") > 150 && report["rows"][0]["runtime"] == "perf map"
     );
+    let warns = |line: &str| scene.run(line).stdout.contains("had written no perf map");
+    assert!(warns("opbpf report") && !warns("opbpf report --jit"));
 }
 
 #[test]

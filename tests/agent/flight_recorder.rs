@@ -92,6 +92,8 @@ fn names_that_a_runtime_holds_back_are_missed_with_a_warning_and_found_by_the_re
     };
     assert_share("in time", named(""), gamma_due, 0.0..=0.3);
     assert_share("afterwards", named("--jit"), gamma_due, 0.9..=1.1);
+    let warns = |line: &str| scene.run(line).stdout.contains("holding that back");
+    assert!(warns("opbpf report profiles") && !warns("opbpf report profiles --jit"));
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 
+use super::advice;
 use super::code_map::{CodeMap, Placed};
 use super::reader::Reader;
 use crate::image::Root;
@@ -297,19 +298,16 @@ impl Follower {
     }
 
     fn advice(&self, [is_unnamed, is_ambiguous]: [bool; 2]) -> Option<String> {
-        let (pid, path) = (self.identity.pid, self.identity.path.display());
+        let (pid, path) = (self.identity.pid, &self.identity.path);
         Some(match &self.reader {
-            None if is_unnamed => format!(
-                "pid {pid} had written no perf map or jitdump for its generated code. Have it write \
-                 one, as `node --perf-basic-prof` and `python -X perf` do"
-            ),
-            Some(reader) if reader.is_dump && is_unnamed && !reader.has_failed() => format!(
-                "{path} lacked some of the code that ran. Its writer may be holding that back: run \
-                 `opbpf report --jit` once pid {pid} has exited"
-            ),
+            None if is_unnamed => advice::no_file(pid),
+            Some(reader) if reader.is_dump && is_unnamed && !reader.has_failed() => {
+                advice::held_back(pid, path)
+            }
             Some(_) if is_ambiguous && !self.map.has_times => format!(
-                "{path} reuses addresses and has no times, so some samples have no name. A jitdump \
-                 would name them"
+                "{} reuses addresses and has no times, so some samples have no name. A jitdump \
+                 would name them",
+                path.display()
             ),
             _ => return None,
         })

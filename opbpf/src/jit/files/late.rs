@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::advice;
 use super::code_map::CodeMap;
 use super::reader::Reader;
 use crate::image::Root;
@@ -16,7 +17,8 @@ pub struct LateNames(CodeMap);
 
 impl LateNames {
     /// `None` if the file is not there, or its pid is another process's by now. Once the process has
-    /// gone, a file that was changed after `latest` is taken for another's.
+    /// gone, a file that was changed after `latest` is taken for another's. Takes from `notes` the
+    /// advice that this follows.
     pub fn read(
         file: &JitFile,
         latest: Option<SystemTime>,
@@ -52,6 +54,9 @@ impl LateNames {
         (0..8192).find(|_| reader.read(&mut loads, notes));
         map.apply(loads, Time::default()..reader.written_by());
         reader.finish(notes);
+        let outdated =
+            [Some(advice::no_file(pid)), living.is_none().then(|| advice::held_back(pid, path))];
+        notes.retain(|note| !outdated.iter().flatten().any(|it| it == note));
         Some(Self(map))
     }
 

@@ -1,6 +1,7 @@
 //! The two kinds of file in which JIT compilers describe their code for perf: perf maps and jitdump.
 //! Their writers are targets, so anything may be in them.
 
+mod advice;
 mod code_map;
 mod follower;
 #[cfg(any(test, fuzzing))]
