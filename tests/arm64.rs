@@ -163,11 +163,13 @@ fn cycles_and_native_stacks_with_signed_return_addresses_on_linux_6_12() {
     assert!(stacks.0.iter().flat_map(|it| &it.frames).all(|name| !name.starts_with('$')));
 }
 
-/// The PMU has seven counters, and the lowered limit allows a sample for each timer tick.
+/// The PMU has seven counters, and the lowered limit allows a sample for each timer tick. The PMU
+/// stands still while a sample is taken, which the worker's clock does not, so the periods are long.
+/// An event's turns can coincide with the recorder's, so the worker runs for many of them.
 const CROWDED: &str = r#"
-sampled=cycles:$(seq -s ,cycles: 5000001 5000012)
+sampled=cycles:$(seq -s ,cycles: 10000001 10000012)
 for engine in bpf perf; do
-    opbpf record --engine $engine -e $sampled -o crowded-$engine.data -- ./worker 1500 | sed s/^/crowded_${engine}_/
+    opbpf record --engine $engine -e $sampled -o crowded-$engine.data -- ./worker 4500 | sed s/^/crowded_${engine}_/
 done
 counted=$(for name in cycles r11 instructions r8; do echo -n $name,$name:u,$name:k,; done)
 opbpf count -e ${counted%,} -o count.json -- ./worker 1000 | sed s/^/counted_/
@@ -185,8 +187,8 @@ fn multiplexing_and_throttling_are_stated_and_scaled_for() {
     let run = boot(&scene, "arm64-6.1", "cortex-a72", &["arm64-root"], CROWDED);
     for engine in ["bpf", "perf"] {
         for (trouble, event, off, warning) in [
-            ("crowded", "cycles:5000001", "multiplexed_percent", "other events had the PMU"),
-            ("crowded", "cycles:5000012", "multiplexed_percent", "other events had the PMU"),
+            ("crowded", "cycles:10000001", "multiplexed_percent", "other events had the PMU"),
+            ("crowded", "cycles:10000012", "multiplexed_percent", "other events had the PMU"),
             ("throttled", "cycles", "throttled_percent", "the kernel throttled the event"),
         ] {
             let report = scene.json(&format!("{trouble}-{engine}.data --event {event}"));

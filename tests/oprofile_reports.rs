@@ -314,7 +314,8 @@ fn an_archive_reports_and_annotates_when_the_originals_are_gone() {
         format!(" * Total samples for file : \"{}\"", scene.path("src/hot_loop.c").display());
     assert_eq!(source[11..14], [title, " * ".into(), format!(" * {mix:>6} 100.000")]);
     let total = format!("long turns) {{ /* mix total: {mix:>6} 100.000 */");
-    assert!(row(&source, &total).starts_with("               :FRAME static"));
+    // Now and then a sample falls on the function's entry.
+    assert!(row(&source, &total)[15..].starts_with(":FRAME static"));
     let body = row(&source, "// its body");
     assert!(body.starts_with(&format!(
         "{:>6} {} :        state",
