@@ -92,6 +92,10 @@ const NATIVE_FIGURES: &[Figure<Round>] = &[
         |it| (it.opbpf.cpu_s() + it.bpf_s) / it.perf_dwarf.cpu_s(),
         0.05,
     ),
+    shown("CPU of a recording without samples (s)", |it| it.fixed_s),
+    shown("... with the BPF programs', as a ratio: the floor", |it| {
+        (it.fixed_s + it.bpf_s) / it.perf_dwarf.cpu_s()
+    }),
     shown("CPU of `perf record -g` and `perf script` (s)", |it| it.perf_g.cpu_s()),
     judged(
         "... opbpf's three as a ratio",

@@ -19,7 +19,9 @@ use crate::trial::cpu_s;
 const FREQUENCY_HZ: u64 = 10_000;
 /// With `main`, the three frames above it and the leaf, this makes 35.
 const C_DEPTH: &str = "30";
-const C_MILLISECONDS: &str = "3000";
+const C_MILLISECONDS: &str = "1000";
+/// A busy host changes either time by half within seconds, so they take turns.
+const C_PAIRS: usize = 7;
 const WARMING: Duration = Duration::from_secs(3);
 const WARM: Duration = Duration::from_secs(5);
 const START_UP_RUNS: usize = 5;
@@ -35,6 +37,8 @@ pub struct Round {
     pub opbpf: Profiled,
     pub perf_dwarf: Profiled,
     pub perf_g: Profiled,
+    /// The CPU time of a recording of nothing.
+    pub fixed_s: f64,
     pub opbpf_true_s: f64,
     pub perf_true_s: f64,
 }
@@ -84,10 +88,7 @@ impl Bench {
     }
 
     pub fn round(&self) -> Result<Round> {
-        let with_frame_pointers =
-            self.command("taskset").args(["-c", "0", "./with", C_DEPTH, C_MILLISECONDS]).spawn()?;
-        let baseline_us = bpf_time::baseline_us(&self.baseline, with_frame_pointers, FREQUENCY_HZ)?;
-        let c_us = self.sampler_us(&["./without", C_DEPTH, C_MILLISECONDS].map(String::from))?;
+        let (baseline_us, c_us) = self.c_pairs_us()?;
         let python_us = self.sampler_us(&self.python)?;
 
         let (recorder, programs, totals) = self.record(&[], &self.python)?;
@@ -109,9 +110,24 @@ impl Bench {
             warm_share: self.warm_share()?,
             perf_dwarf: self.perf("--call-graph=dwarf")?,
             perf_g: self.perf("-g")?,
+            fixed_s: self.fixed_s()?,
             opbpf_true_s: self.start_up_s(&self.opbpf.display().to_string())?,
             perf_true_s: self.start_up_s("perf")?,
         })
+    }
+
+    /// The mean times of the baseline and of the sampler.
+    fn c_pairs_us(&self) -> Result<(f64, f64)> {
+        let (mut baseline_us, mut c_us) = (0.0, 0.0);
+        for _ in 0..C_PAIRS {
+            let with = self
+                .command("taskset")
+                .args(["-c", "0", "./with", C_DEPTH, C_MILLISECONDS])
+                .spawn()?;
+            baseline_us += bpf_time::baseline_us(&self.baseline, with, FREQUENCY_HZ)?;
+            c_us += self.sampler_us(&["./without", C_DEPTH, C_MILLISECONDS].map(String::from))?;
+        }
+        Ok((baseline_us / C_PAIRS as f64, c_us / C_PAIRS as f64))
     }
 
     /// In the scratch folder, which is also the home in which perf keeps its cache.
@@ -174,6 +190,16 @@ impl Bench {
         // Looking up inlined functions would take perf far longer still.
         let report = usage::wait(self.command("perf").args(["script", "--no-inline"]).spawn()?)?;
         Ok(Profiled { recorder, report_s: report.cpu_s, file_mb: self.take_file_mb("perf.data")? })
+    }
+
+    fn fixed_s(&self) -> Result<f64> {
+        let mut seconds = Vec::new();
+        for _ in 0..START_UP_RUNS {
+            let mut recorder = self.command(&self.opbpf);
+            recorder.args(["record", "--paused", "-F", &FREQUENCY_HZ.to_string(), "--", "true"]);
+            seconds.push(usage::wait(recorder.spawn()?)?.cpu_s);
+        }
+        Ok(median(&mut seconds))
     }
 
     fn start_up_s(&self, profiler: &str) -> Result<f64> {

@@ -1,6 +1,6 @@
 //! Prints the results as Markdown.
 
-use super::profilers::{OPBPF, PERF_G};
+use super::profilers::{FLOORS, OPBPF, PERF_G};
 use super::results::{self, FIGURES, Figure, Row, SLOWDOWN, Spread};
 
 pub const JUDGED_HZ: u32 = 10_000;
@@ -30,13 +30,14 @@ pub fn print_verdicts(rows: &[Row]) -> u32 {
         return 0;
     }
     println!("### The target's slowdown at {}\n", results::rate(JUDGED_HZ));
-    println!("| Work | {OPBPF} (%) | {PERF_G} (%) | Difference (points) | Range | Limit |");
-    println!("|---|--:|--:|--:|--:|--:|");
+    let floors = FLOORS.map(|name| format!("Difference of {name}")).join(" | ");
+    println!(
+        "| Work | {OPBPF} (%) | {PERF_G} (%) | Difference (points) | Range | Limit | {floors} |"
+    );
+    println!("|---|{}", "--:|".repeat(5 + FLOORS.len()));
     let mut missed = 0;
     for (ours, theirs) in under(OPBPF).zip(under(PERF_G)) {
-        let rounds = ours.rounds.iter().zip(&theirs.rounds);
-        let excess = rounds.map(|(a, b)| 100.0 * a.slowdowns.target_above(&b.slowdowns));
-        let excess = Spread::of(excess.collect());
+        let excess = difference(ours, theirs);
         let (Spread { median, least, most }, width) = (excess, excess.width());
         // One round has no spread to judge by.
         let limit = match (ours.rounds.len() > 1, median <= width) {
@@ -49,17 +50,30 @@ pub fn print_verdicts(rows: &[Row]) -> u32 {
         };
         let slowdowns = [ours, theirs].map(|row| cell(row, &SLOWDOWN)).join(" | ");
         let title = ours.work.title;
-        println!("| {title} | {slowdowns} | {median:.1} | {least:.1} to {most:.1} | {limit} |");
+        let floors = FLOORS.into_iter().flat_map(under).filter(|it| it.work.title == title);
+        let floors =
+            Vec::from_iter(floors.map(|it| with_range(difference(it, theirs), 1))).join(" | ");
+        println!(
+            "| {title} | {slowdowns} | {median:.1} | {least:.1} to {most:.1} | {limit} | {floors} |"
+        );
     }
     println!();
     missed
 }
 
-/// The median, and half the range unless that rounds to nothing.
+/// Of the targets' slowdowns, in points.
+fn difference(ours: &Row, theirs: &Row) -> Spread {
+    let rounds = ours.rounds.iter().zip(&theirs.rounds);
+    Spread::of(rounds.map(|(a, b)| 100.0 * a.slowdowns.target_above(&b.slowdowns)).collect())
+}
+
 fn cell(row: &Row, figure: &Figure) -> String {
-    let Some(spread) = row.spread(figure) else { return "–".into() };
-    let half = number(spread.width() / 2.0, decimals(figure, spread.median));
-    let median = number(spread.median, decimals(figure, spread.median));
+    row.spread(figure).map_or("–".into(), |it| with_range(it, decimals(figure, it.median)))
+}
+
+/// The median, and half the range unless that rounds to nothing.
+fn with_range(spread: Spread, decimals: usize) -> String {
+    let (median, half) = (number(spread.median, decimals), number(spread.width() / 2.0, decimals));
     if half.parse() == Ok(0.0) { median } else { format!("{median} ±{half}") }
 }
 

@@ -26,6 +26,7 @@ pub struct Profiler {
 
 pub const OPBPF: &str = "opbpf";
 pub const PERF_G: &str = "perf -g";
+pub const FLOORS: [&str; 2] = ["stack read", "empty BPF"];
 
 pub static PROFILERS: [Profiler; 7] = [
     Profiler { name: OPBPF, only_jvm: false, attach: opbpf::attach },
@@ -37,8 +38,8 @@ pub static PROFILERS: [Profiler; 7] = [
     },
     Profiler { name: "bpftrace", only_jvm: false, attach: bpftrace::attach },
     Profiler { name: "async-profiler", only_jvm: true, attach: async_profiler::attach },
-    Profiler { name: "stack read", only_jvm: false, attach: |it| floor::attach(it, "read_stack") },
-    Profiler { name: "empty BPF", only_jvm: false, attach: |it| floor::attach(it, "empty") },
+    Profiler { name: FLOORS[0], only_jvm: false, attach: |it| floor::attach(it, "read_stack") },
+    Profiler { name: FLOORS[1], only_jvm: false, attach: |it| floor::attach(it, "empty") },
 ];
 
 pub fn of(work: &Work) -> Vec<&'static Profiler> {
