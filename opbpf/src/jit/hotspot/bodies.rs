@@ -76,11 +76,17 @@ impl Bodies {
     /// The name of the method or of the blob that is at `address` now.
     pub fn name_at(&self, vm: &Vm, methods: &mut Methods, address: u64) -> Option<String> {
         let (header, _) = self.header_at(vm, address)?;
-        let (function, _) = match header.compile_id(vm) {
-            None => stub(vm, &header, address, self.call_stub)?.places.pop()?,
-            Some(_) => methods.at(vm, header.in_blob(vm, self.fields.method)?)?.place(0),
+        let owner_of = |header: &Header| {
+            Some((header.compile_id(vm)?, header.in_blob(vm, self.fields.method)?))
         };
-        let is_same = Header::read(vm, header.block)?.compile_id(vm) == header.compile_id(vm);
+        let (function, _) = match owner_of(&header) {
+            None => stub(vm, &header, address, self.call_stub)?.places.pop()?,
+            Some((_, method)) => {
+                methods.renew();
+                methods.of_code(vm, method)?.place(0)
+            }
+        };
+        let is_same = owner_of(&Header::read(vm, header.block)?) == owner_of(&header);
         is_same.then(|| function.name.bare.clone())
     }
 

@@ -175,7 +175,7 @@ impl Fields {
         let compiled = Compiled {
             block: header.block,
             root_address,
-            root: methods.at(vm, root_address)?,
+            root: methods.of_code(vm, root_address)?,
             body: Body {
                 runtime: RUNTIME,
                 tier: tier(get(self.level)? as i8, get(self.entry_index)? as u32),
@@ -195,7 +195,7 @@ impl Fields {
             method_addresses,
             methods: HashMap::default(),
         };
-        compiled.is_alive(vm, self).then_some(compiled)
+        compiled.is_alive(vm, self).then_some(compiled).inspect(|it| methods.keep(&it.root))
     }
 }
 
@@ -261,7 +261,7 @@ impl Compiled {
                 None if caller == 0 => self.root.clone(),
                 None => {
                     let slot = Field { offset: u64::from(number.checked_sub(1)?) * 8, bytes: 8 };
-                    let method = methods.at(vm, slot.of(&self.method_addresses)?)?;
+                    let method = methods.of_code(vm, slot.of(&self.method_addresses)?)?;
                     new_methods.push((number, method.clone()));
                     method
                 }
@@ -272,6 +272,7 @@ impl Compiled {
         if !new_methods.is_empty() && !self.is_alive(vm, fields) {
             return None;
         }
+        new_methods.iter().for_each(|(_, method)| methods.keep(method));
         self.methods.extend(new_methods);
         places.reverse();
         Some(places)

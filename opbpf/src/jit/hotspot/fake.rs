@@ -3,6 +3,8 @@
 
 use foldhash::HashMap;
 
+use super::snapshot::BLOCK_BYTES;
+
 /// The fields of each structure, in order, with their sizes unless those are 8.
 const STRUCTURES: [&str; 16] = [
     "HeapBlock::Header::_used:1",
@@ -86,6 +88,7 @@ impl Fake {
         fake.interpreter();
         fake.thread(class);
         fake.tables();
+        fake.bytes.resize(fake.bytes.len().next_multiple_of(BLOCK_BYTES), 0);
         fake
     }
 
@@ -143,7 +146,8 @@ impl Fake {
         let symbols = SYMBOLS.map(|text| {
             // The lowest bit of an entry is a tag.
             self.object(self.bytes.len() as u64 % 2, &[]);
-            let symbol = self.object(4, &[("Symbol::_length", text.len() as u64)]);
+            let symbol =
+                self.object(4, &[("_identity_hash", 0), ("Symbol::_length", text.len() as u64)]);
             self.data("symbol", text.as_bytes());
             symbol
         });

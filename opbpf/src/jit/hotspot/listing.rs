@@ -62,6 +62,7 @@ impl Bodies {
         let (early_copy, handover) =
             (instructions.early_copy.take(), instructions.handover.clone());
         let Some(machine) = Machine::from_name(std::env::consts::ARCH) else { return };
+        methods.renew();
         let places = compiled.all_places(vm, methods, &self.fields);
         // Calls are patched as they are resolved, so their targets are named only in a fresh copy.
         let mut fresh =

@@ -8,6 +8,7 @@ use opbpf_common::unwind::hotspot::MethodIdentity;
 use super::Vm;
 use super::cache::Cache;
 use super::compressed::Stream;
+use super::snapshot::Snapshot;
 use super::structs::{Field, Structs};
 use crate::budget;
 use crate::jit::{Function, java_names};
@@ -16,6 +17,7 @@ use crate::jit::{Function, java_names};
 const HAS_LINE_NUMBERS: u64 = 1;
 
 pub struct Method {
+    digest: u64,
     function: Arc<Function>,
     lines: Vec<(u16, u16)>,
 }
@@ -26,6 +28,11 @@ impl Method {
         let index = if bytecode_index == u16::MAX { 0 } else { bytecode_index };
         let line = self.lines[..self.lines.partition_point(|(start, _)| *start <= index)].last();
         (self.function.clone(), line.map_or(0, |(_, line)| (*line).into()))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        let Function { name, source_file } = &*self.function;
+        128 + name.bare.len() + name.signature.len() + source_file.len() + size_of_val(&*self.lines)
     }
 }
 
@@ -48,23 +55,31 @@ impl Symbols {
         })
     }
 
-    fn text(self, vm: &Vm, symbol: u64) -> Option<String> {
-        let bytes =
-            vm.memory.bytes(symbol.wrapping_add(self.body), self.length.at(&vm.memory, symbol)?)?;
+    fn text(self, vm: &Vm, snapshot: &mut Snapshot, symbol: u64) -> Option<String> {
+        let length = snapshot.field(&vm.memory, self.length, symbol)?;
+        let bytes = snapshot.bytes(&vm.memory, symbol.wrapping_add(self.body), length)?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    pub fn in_pool(self, vm: &Vm, constants: u64, index: u64) -> Option<String> {
+    pub fn in_pool(
+        self,
+        vm: &Vm,
+        snapshot: &mut Snapshot,
+        constants: u64,
+        index: u64,
+    ) -> Option<String> {
         let slot = constants
             .wrapping_add(vm.layout.constants_bytes.into())
             .wrapping_add(index.wrapping_mul(8));
-        self.text(vm, vm.memory.word(slot)? & !1)
+        let symbol = snapshot.word(&vm.memory, slot)? & !1;
+        self.text(vm, snapshot, symbol)
     }
 }
 
 pub struct Methods {
     /// By digest.
     pub cache: Cache<u64, Arc<Method>>,
+    snapshot: Snapshot,
     symbols: Symbols,
     name_index: Field,
     signature_index: Field,
@@ -80,6 +95,7 @@ impl Methods {
         let in_pool = "ConstantPool::_source_file_name_index";
         Ok(Self {
             cache: Cache::default(),
+            snapshot: Snapshot::default(),
             symbols: Symbols::new(structs)?,
             name_index: structs.field("ConstMethod::_name_index")?,
             signature_index: structs.field("ConstMethod::_signature_index")?,
@@ -91,38 +107,66 @@ impl Methods {
         })
     }
 
-    /// The method that the kernel saw at `address`, unless another is there by now.
+    /// Lets the next reads find any method that exists by now.
+    pub fn renew(&mut self) {
+        self.snapshot.clear();
+    }
+
+    /// Gives back the memory of the snapshot, which an idle JVM has no use for.
+    pub fn end_slice(&mut self) {
+        self.snapshot = Snapshot::default();
+    }
+
+    /// The method that the kernel saw at `address` before the last renewal, unless another is there by now.
     pub fn with_digest(&mut self, vm: &Vm, digest: u64, address: u64) -> Option<Arc<Method>> {
-        let known = self.cache.get(&digest).cloned();
-        known.or_else(|| {
-            self.read(vm, address, identify(vm, address).filter(|it| it.digest == digest)?)
-        })
+        if let Some(known) = self.cache.get(&digest) {
+            return Some(known.clone());
+        }
+        let identity = self.identify(vm, address).filter(|it| it.digest == digest)?;
+        let method = self.read(vm, identity)?;
+        // Its class may have been unloaded since.
+        if MethodIdentity::read(&vm.layout, address, |at| vm.memory.word(at))? != identity {
+            return None;
+        }
+        self.keep(&method);
+        Some(method)
     }
 
-    /// The method that is at `address` now.
-    pub fn at(&mut self, vm: &Vm, address: u64) -> Option<Arc<Method>> {
-        let identity = identify(vm, address)?;
-        self.cache.get(&identity.digest).cloned().or_else(|| self.read(vm, address, identity))
+    /// The method at `address`, to which code refers that was compiled before the last renewal. That
+    /// holds only if the code is alive afterwards, and then the method is worth a [`Self::keep`].
+    pub fn of_code(&mut self, vm: &Vm, address: u64) -> Option<Arc<Method>> {
+        let identity = self.identify(vm, address)?;
+        self.cache.get(&identity.digest).cloned().or_else(|| self.read(vm, identity))
     }
 
-    fn read(&mut self, vm: &Vm, address: u64, identity: MethodIdentity) -> Option<Arc<Method>> {
+    pub fn keep(&mut self, method: &Arc<Method>) {
+        if self.cache.get(&method.digest).is_none() {
+            self.cache.insert(method.digest, method.clone(), method.memory_bytes());
+        }
+    }
+
+    fn identify(&mut self, vm: &Vm, address: u64) -> Option<MethodIdentity> {
+        MethodIdentity::read(&vm.layout, address, |at| self.snapshot.word(&vm.memory, at))
+    }
+
+    fn read(&mut self, vm: &Vm, identity: MethodIdentity) -> Option<Arc<Method>> {
         if budget::JVMS.is_spent() {
             return None;
         }
-        let header = vm.memory.bytes(identity.const_method, vm.layout.const_method_bytes.into())?;
-        let in_pool = |index: u64| self.symbols.in_pool(vm, identity.constants, index);
-        let class = self.symbols.text(vm, identity.class_name)?;
+        let (memory, snapshot) = (&*vm.memory, &mut self.snapshot);
+        let header =
+            snapshot.bytes(memory, identity.const_method, vm.layout.const_method_bytes.into())?;
+        let class = self.symbols.text(vm, snapshot, identity.class_name)?;
+        let holder = if self.is_source_file_in_pool { identity.constants } else { identity.class };
+        let file_index = snapshot.field(memory, self.source_file_index, holder);
+        let mut in_pool =
+            |index: u64| self.symbols.in_pool(vm, snapshot, identity.constants, index);
         let name = java_names::method_name(
             &class,
             &in_pool(self.name_index.of(&header)?)?,
             &in_pool(self.signature_index.of(&header)?)?,
         );
-        let holder = if self.is_source_file_in_pool { identity.constants } else { identity.class };
-        let file = self
-            .source_file_index
-            .at(&vm.memory, holder)
-            .filter(|index| *index != 0)
-            .and_then(in_pool);
+        let file = file_index.filter(|index| *index != 0).and_then(in_pool);
 
         let mut lines = Vec::new();
         if self.flags.of(&header)? & HAS_LINE_NUMBERS != 0 {
@@ -130,25 +174,12 @@ impl Methods {
             let start = header.len() as u64 + u64::from(identity.code_bytes);
             let bytes =
                 self.size_words.of(&header)?.checked_mul(8)?.checked_sub(start)?.min(1 << 20);
-            lines = Stream::new(
-                &vm.memory.bytes(identity.const_method.wrapping_add(start), bytes)?,
-                vm.version,
-            )
-            .lines();
-        }
-        // Its class may have been unloaded during these reads.
-        if identify(vm, address)? != identity {
-            return None;
+            let tables =
+                snapshot.bytes(memory, identity.const_method.wrapping_add(start), bytes)?;
+            lines = Stream::new(&tables, vm.version).lines();
         }
         let source_file = java_names::source_path(&class, &file.unwrap_or_default());
-        let bytes =
-            128 + name.bare.len() + name.signature.len() + source_file.len() + size_of_val(&*lines);
-        let method = Arc::new(Method { function: Arc::new(Function { name, source_file }), lines });
-        self.cache.insert(identity.digest, method.clone(), bytes);
-        Some(method)
+        let function = Arc::new(Function { name, source_file });
+        Some(Arc::new(Method { digest: identity.digest, function, lines }))
     }
-}
-
-fn identify(vm: &Vm, address: u64) -> Option<MethodIdentity> {
-    MethodIdentity::read(&vm.layout, address, |address| vm.memory.word(address))
 }

@@ -16,6 +16,7 @@ mod layout;
 mod listing;
 mod methods;
 mod search;
+mod snapshot;
 mod structs;
 #[cfg(test)]
 mod tests;
@@ -94,6 +95,7 @@ impl Hotspot {
     /// Goes on for about so long. Returns whether any are left.
     pub fn read_names(&mut self, patience: Duration) -> bool {
         let deadline = Time::now().plus(patience);
+        self.methods.renew();
         while let Some([word, next]) = self.unnamed.pop_front() {
             if self.frames.get(&word).is_none() {
                 self.read_frame(word, next);
@@ -107,7 +109,10 @@ impl Hotspot {
 
     /// `None` if its code or its class was gone before it could be read.
     pub fn frame(&mut self, word: u64) -> Option<Arc<Frame>> {
-        self.frames.get(&word).cloned().or_else(|| self.read_frame(word, 0))
+        self.frames.get(&word).cloned().or_else(|| {
+            self.methods.renew();
+            self.read_frame(word, 0)
+        })
     }
 
     fn read_frame(&mut self, word: u64, next: u64) -> Option<Arc<Frame>> {
@@ -158,6 +163,7 @@ impl Hotspot {
             notes.push(COARSE_INLINING.into());
         }
         self.threads.iter_mut().for_each(Threads::end_slice);
+        self.methods.end_slice();
         if ends_epoch {
             self.last_learned.clear();
             self.frames.age();

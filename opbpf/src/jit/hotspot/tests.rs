@@ -1,9 +1,12 @@
 //! A made-up JVM is read rightly, and no number in it can crash its reader.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use opbpf_common::unwind::hotspot::JavaFrame;
 
+use super::fake::{CODE_OFFSET, COMPILE_ID, Fake};
 use super::fuzzing::{FAKES, open, read};
 use crate::fuzzing::file_with;
 
@@ -26,6 +29,48 @@ fn frames_are_named_in_turns_and_keep_their_names_when_the_jvm_is_gone() {
     assert_eq!([(); 3].map(|()| jvm.read_names(Duration::ZERO)), [true, true, false]);
     memory.set_len(0).unwrap();
     assert!((0..3).all(|index| jvm.frame(at(index)).is_some()));
+}
+
+/// Overwrites a byte of the first cell that is called `name`.
+fn set(fake: &Fake, memory: &File, name: &str, byte: u8) {
+    let (_, at, _) = fake.cells.iter().find(|it| it.0 == name).unwrap();
+    memory.write_all_at(&[byte], *at as u64).unwrap();
+}
+
+#[test]
+fn an_interpreted_method_that_is_replaced_during_a_turn_gets_no_name() {
+    let (fake, memory) = (&FAKES[2], file_with(&FAKES[2].bytes));
+    let (mut jvm, digest) = open(fake, memory.try_clone().unwrap()).unwrap();
+    assert!(jvm.methods.of_code(&jvm.vm, fake.method).is_some());
+    set(fake, &memory, "Symbol::_identity_hash", 0xee);
+    assert!(jvm.methods.with_digest(&jvm.vm, digest, fake.method).is_none());
+}
+
+#[test]
+fn what_is_read_through_code_that_has_died_is_neither_used_nor_kept() {
+    let (fake, memory) = (&FAKES[2], file_with(&FAKES[2].bytes));
+    let (mut jvm, _) = open(fake, memory.try_clone().unwrap()).unwrap();
+    let at =
+        |offset| JavaFrame::Code { compile_id: COMPILE_ID, offset: CODE_OFFSET as u32 + offset };
+    jvm.frame(at(2).encode()).unwrap();
+    let kept_bytes = jvm.methods.cache.recent_bytes();
+    set(fake, &memory, "HeapBlock::Header::_used", 0);
+    assert_eq!(jvm.frame(at(6).encode()).unwrap().places.len(), 1);
+    assert_eq!(jvm.methods.cache.recent_bytes(), kept_bytes);
+}
+
+#[test]
+fn a_turn_finds_a_method_that_came_after_the_last_one() {
+    let (fake, memory) = (&FAKES[2], file_with(&FAKES[2].bytes));
+    let (mut jvm, _) = open(fake, memory.try_clone().unwrap()).unwrap();
+    for hash in [1, 2] {
+        set(fake, &memory, "Symbol::_identity_hash", hash);
+        let (_, method) = open(fake, memory.try_clone().unwrap()).unwrap();
+        let word = JavaFrame::Interpreted { method, bytecode_index: 0 }.encode();
+        jvm.learn(&[word, JavaFrame::Method { address: fake.method }.encode()]);
+        jvm.read_names(Duration::MAX);
+        assert!(jvm.frame(word).is_some());
+    }
 }
 
 #[test]

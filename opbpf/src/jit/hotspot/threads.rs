@@ -10,6 +10,7 @@ use super::Vm;
 use super::cache::Cache;
 use super::compressed::Stream;
 use super::methods::Symbols;
+use super::snapshot::Snapshot;
 use super::structs::{Field, Structs};
 use crate::target::procfs;
 use crate::units::{Pid, ThreadName, Time};
@@ -228,7 +229,8 @@ impl ClassFields {
         let memory = &*vm.memory;
         let (constants, table) = (self.constants.at(memory, class)?, self.table.at(memory, class)?);
         let is_wanted = |index: u32| {
-            self.symbols.in_pool(vm, constants, index.into()).is_some_and(|it| it == name)
+            let found = self.symbols.in_pool(vm, &mut Snapshot::default(), constants, index.into());
+            found.is_some_and(|it| it == name)
         };
         // An `Array` is a length of 32 bits, and then its items.
         let items = |bytes: u64| memory.bytes(table.wrapping_add(4), bytes.min(1 << 16));
