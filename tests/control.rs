@@ -27,6 +27,7 @@ fn the_command_inherits_nothing_of_the_recorder() {
         "grep files /proc/self/limits",
         "ls /proc/self/fd",
         "nice",
+        "grep -F se.slice /proc/self/sched",
     ] {
         let output =
             |front: &str| scene.run(&format!("ulimit -Sn 200; nice -n 3 {front} {probe}")).stdout;
@@ -44,8 +45,10 @@ fn the_recorder_is_ahead_of_its_targets_before_it_says_that_it_records() {
         until grep -q pipe_write /proc/$!/wchan; do sleep 0.01; done
         until (($(ps -L -o ni= -p $! | grep -cx " *$(nice)") >= 2)); do sleep 0.01; done
         echo ahead $(($(nice) - $(ps -L -o ni= -p $! | head -n 1)))
+        sed -n 's/^se.slice *: */slice_ns /p' /proc/$!/sched
     "#;
-    assert_eq!(scene.run(script).told("ahead"), 10);
+    let run = scene.run(script);
+    assert_eq!((run.told("ahead"), run.told("slice_ns")), (10, 100_000));
 }
 
 #[test]
