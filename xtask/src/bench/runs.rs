@@ -187,7 +187,7 @@ impl Bench {
         recorder.args(["record", "--output=perf.data", "--event=cpu-clock", call_graph]);
         recorder.args(["-F", &FREQUENCY_HZ.to_string(), "--"]);
         let recorder = usage::wait(recorder.args(&self.python).stdout(Stdio::piped()).spawn()?)?;
-        // Looking up inlined functions would take perf far longer still.
+        // Looking up inlined functions would take perf a little longer.
         let report = usage::wait(self.command("perf").args(["script", "--no-inline"]).spawn()?)?;
         Ok(Profiled { recorder, report_s: report.cpu_s, file_mb: self.take_file_mb("perf.data")? })
     }
