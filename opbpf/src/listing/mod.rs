@@ -116,10 +116,10 @@ impl Listing {
 
     /// Keeps only the instructions within `margin_bytes` of one of `addresses`.
     pub fn keep_around(&mut self, addresses: &BTreeSet<u64>, margin_bytes: u64) {
+        let mut ahead = addresses.iter().copied().peekable();
         let is_near = |it: &Instruction<'_>| {
-            let near =
-                it.address.saturating_sub(margin_bytes)..it.end().saturating_add(margin_bytes);
-            addresses.range(near).next().is_some()
+            while ahead.next_if(|next| *next < it.address.saturating_sub(margin_bytes)).is_some() {}
+            ahead.peek().is_some_and(|next| *next < it.end().saturating_add(margin_bytes))
         };
         let (mut stretches, mut end) = (Vec::<(u64, Vec<u8>)>::new(), 0);
         for instruction in self.instructions().filter(is_near) {
@@ -133,9 +133,10 @@ impl Listing {
     }
 
     pub fn name_targets(&mut self, mut name: impl FnMut(u64) -> Option<String>) {
-        let targets: BTreeSet<u64> = self.instructions().filter_map(|it| it.target).collect();
-        let outside = targets.into_iter().filter(|target| !self.addresses.contains(target));
-        self.targets = outside.filter_map(|target| Some((target, name(target)?))).collect();
+        let targets = self.instructions().filter_map(|it| it.target);
+        let outside: BTreeSet<u64> = targets.filter(|it| !self.addresses.contains(it)).collect();
+        self.targets =
+            outside.into_iter().filter_map(|target| Some((target, name(target)?))).collect();
     }
 
     /// What to look up in DWARF for [`Self::set_sources`].

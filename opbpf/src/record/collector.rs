@@ -68,8 +68,7 @@ pub struct Slice {
 impl Slice {
     /// A measure of its memory.
     pub fn size(&self) -> usize {
-        let frames: usize = self.resolved.chains.iter().map(|chain| chain.callers.len()).sum();
-        frames + self.resolved.tallies.len() + self.accounts.len() * 8
+        self.resolved.size() + self.accounts.len() * 8
     }
 }
 
@@ -127,10 +126,11 @@ impl Collector {
         self.events.set_enabled(is_enabled)
     }
 
-    /// See [`Runtimes::anticipate`].
-    pub fn anticipate(&mut self, pid: Pid) {
+    /// Does what the first samples would wait for. See also [`Runtimes::anticipate`].
+    pub fn anticipate(&mut self, command: Option<Pid>) {
         self.inbox.catch_up();
-        self.inbox.history.living_space(pid).inspect(|it| self.inbox.runtimes.anticipate(it));
+        let space = command.and_then(|pid| self.inbox.history.living_space(pid));
+        space.inspect(|it| self.inbox.runtimes.anticipate(it));
     }
 
     /// When one of these is readable, call [`Self::visit`].

@@ -15,7 +15,7 @@ use super::places::Places;
 use crate::image::Image;
 use crate::profile::Cut;
 use crate::profile::format::{Frame, FrameKind, Place};
-use crate::resolve::{Chain, Resolved, Site, Tally};
+use crate::resolve::{Resolved, Site, Tally};
 use crate::sampler::KernelCode;
 use crate::symbols::{DebugFiles, KernelSymbols, Name};
 use crate::units::{Address, Time};
@@ -28,6 +28,8 @@ pub struct Frames {
     kernel: KernelFrames,
     pub fileless: FilelessFrames,
     cut_frames: Numbering<Cut>,
+    /// By site of the slice at hand: its frame as a caller, or 0 if that is not known yet.
+    site_frames: Vec<u32>,
     pub code: HotCode,
 }
 
@@ -52,6 +54,7 @@ impl Frames {
             kernel: KernelFrames::new(kernel),
             fileless: FilelessFrames::new(origin),
             cut_frames: Numbering::default(),
+            site_frames: Vec::new(),
         }
     }
 
@@ -75,11 +78,11 @@ impl Frames {
         self.kernel.start_slice(since, news);
         self.code.start_slice(&resolved.tallies);
         let mut chain_stacks: Vec<Option<u32>> = vec![None; resolved.chains.len()];
+        self.site_frames = vec![0; resolved.sites.len()];
         let stack_of = |tally: &Tally| {
-            let chain = &resolved.chains[tally.chain];
-            let callers =
-                *chain_stacks[tally.chain].get_or_insert_with(|| self.chain(chain, tally, builder));
-            let leaf = match &tally.leaf {
+            let callers = *chain_stacks[tally.chain]
+                .get_or_insert_with(|| self.chain(resolved, tally, builder));
+            let leaf = match tally.leaf.map(|index| &resolved.sites[index as usize]) {
                 None => return callers,
                 Some(site) if self.code.is_wanted() => self.counted_frame(site, tally, builder),
                 Some(site) => self.frame(site, tally, builder),
@@ -136,8 +139,8 @@ impl Frames {
         frame
     }
 
-    fn chain(&mut self, chain: &Chain, tally: &Tally, builder: &mut Builder) -> u32 {
-        let mut stack = 0;
+    fn chain(&mut self, resolved: &Resolved, tally: &Tally, builder: &mut Builder) -> u32 {
+        let (chain, mut stack) = (&resolved.chains[tally.chain], 0);
         if let Some(cut) = chain.cut {
             let marker = self.cut_frames.get_or_add(cut, |cut| {
                 let function = builder.function(Name::plain(format!("[cut: {}]", cut.reason())));
@@ -145,22 +148,32 @@ impl Frames {
             });
             stack = builder.stack(0, marker);
         }
-        for (depth, site) in chain.callers.iter().enumerate().rev() {
-            let frame = match (site, chain.callers[..depth].last()) {
-                (Site::Kernel(_), Some(Site::Kernel(callee)))
-                    if self.kernel.symbols.is_entry_code(*callee) =>
-                {
-                    self.frame(site, tally, builder)
+        let callers = resolved.callers_of(chain);
+        for (depth, index) in callers.iter().map(|it| *it as usize).enumerate().rev() {
+            let callee = || Some(&resolved.sites[*callers[..depth].last()? as usize]);
+            let frame = match (self.site_frames[index], &resolved.sites[index]) {
+                (0, Site::Kernel(address)) => self.kernel_caller(*address, callee(), builder),
+                (0, site) => {
+                    self.site_frames[index] = self.frame(site, tally, builder);
+                    self.site_frames[index]
                 }
-                // The kernel's unwinder gives return addresses, and a call may end its function.
-                (Site::Kernel(after_call), _) => {
-                    self.kernel.frame(Address(after_call.0 - 1), builder)
-                }
-                _ => self.frame(site, tally, builder),
+                (known, _) => known,
             };
             stack = builder.stack(stack, frame);
         }
         stack
+    }
+
+    /// The kernel's unwinder gives return addresses, and a call may end its function.
+    fn kernel_caller(
+        &mut self,
+        address: Address,
+        callee: Option<&Site>,
+        builder: &mut Builder,
+    ) -> u32 {
+        let is_interrupted =
+            matches!(callee, Some(Site::Kernel(it)) if self.kernel.symbols.is_entry_code(*it));
+        self.kernel.frame(Address(address.0 - u64::from(!is_interrupted)), builder)
     }
 
     fn frame(&mut self, site: &Site, tally: &Tally, builder: &mut Builder) -> u32 {

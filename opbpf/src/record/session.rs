@@ -191,8 +191,8 @@ impl Session {
             let is_over = now >= end || self.target.is_over();
             if self.is_sampling != (now >= begin && !is_paused && !is_over) {
                 self.is_sampling = !self.is_sampling;
-                if let Some(command) = self.target.running_command().filter(|_| self.is_sampling) {
-                    collector.anticipate(command);
+                if self.is_sampling {
+                    collector.anticipate(self.target.running_command());
                 }
                 collector.set_enabled(self.is_sampling)?;
             }

@@ -1,6 +1,7 @@
 //! Keeps a storm of threads from making the profile grow with each of them.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
@@ -12,9 +13,9 @@ const MAX_THREADS_IN_A_SLICE: usize = 1000;
 /// Takes the ids from the threads with the fewest samples, which leaves them together by name.
 pub fn fold_small_threads(tallies: &mut [Tally]) {
     let mut samples: HashMap<Pid, u64> = HashMap::default();
-    for tally in &*tallies {
-        if let Some(tid) = tally.thread.tid {
-            *samples.entry(tid).or_default() += tally.count;
+    for run in tallies.chunk_by(|a, b| a.thread.tid == b.thread.tid) {
+        if let Some(tid) = run[0].thread.tid {
+            *samples.entry(tid).or_default() += run.iter().map(|tally| tally.count).sum::<u64>();
         }
     }
     if samples.len() <= MAX_THREADS_IN_A_SLICE {
@@ -25,6 +26,8 @@ pub fn fold_small_threads(tallies: &mut [Tally]) {
     let kept: HashSet<Pid> =
         threads[..MAX_THREADS_IN_A_SLICE].iter().map(|(tid, _)| *tid).collect();
     for tally in tallies {
-        tally.thread.tid.take_if(|tid| !kept.contains(tid));
+        if tally.thread.tid.is_some_and(|tid| !kept.contains(&tid)) {
+            Arc::make_mut(&mut tally.thread).tid = None;
+        }
     }
 }

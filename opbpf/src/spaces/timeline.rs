@@ -17,6 +17,12 @@ pub struct Mapping<Code> {
     confirmed: Time,
 }
 
+impl<Code> Mapping<Code> {
+    pub fn lifetime(&self) -> Range<Time> {
+        self.from..self.until
+    }
+}
+
 /// `Code` says what is at an address, so it stays the same when a mapping is split.
 #[derive(Debug)]
 pub struct Timeline<Code> {
