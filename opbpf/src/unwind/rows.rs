@@ -9,6 +9,7 @@ use super::{aarch64, x86_64};
 use crate::image::{CallFrames, ImageFile, Layout, Machine};
 use crate::units::{ElfAddress, FileOffset};
 
+const CHUNK_BYTES: usize = 1 << CHUNK_BITS;
 /// Code is read with this much around it, for patterns that cross the edge of a chunk.
 const MARGIN_BYTES: u64 = 256;
 /// Code of x86-64 can be decoded only from the start of its function, which may lie further off.
@@ -16,15 +17,54 @@ const X86_64_MARGIN_BYTES: u64 = 8192;
 /// A gap between two described functions is taken for one stub only if it is this short.
 pub const MAX_STUB_BYTES: u64 = 128;
 
-/// So many bytes are compared at once, since most have the rule of their neighbours.
-const BLOCK_BYTES: usize = 16;
+/// The rules of one chunk, by offset. Later ones cover earlier ones.
+struct Sheet {
+    /// For each byte, an index into `rules`.
+    bytes: Vec<u16>,
+    rules: Vec<PackedRule>,
+    /// One bit for each byte, set where its rule may differ from that of the byte before.
+    edges: Vec<u64>,
+}
+
+impl Sheet {
+    fn new() -> Self {
+        let mut edges = vec![0; CHUNK_BYTES / 64];
+        edges[0] = 1;
+        Self { bytes: vec![0; CHUNK_BYTES], rules: vec![PackedRule::NO_TABLE], edges }
+    }
+
+    fn paint(&mut self, offsets: Range<usize>, rule: PackedRule) {
+        // No real code comes near a rule for each byte.
+        let Ok(index) = u16::try_from(self.rules.len()) else { return };
+        for edge in [offsets.start, offsets.end % CHUNK_BYTES] {
+            self.edges[edge / 64] |= 1 << (edge % 64);
+        }
+        self.bytes[offsets].fill(index);
+        self.rules.push(rule);
+    }
+
+    fn rows(&self) -> Vec<u64> {
+        let (mut rows, mut last) = (Vec::with_capacity(self.rules.len()), None);
+        for (first, mut bits) in (0..).step_by(64).zip(self.edges.iter().copied()) {
+            while bits != 0 {
+                let offset = first + bits.trailing_zeros() as usize;
+                let rule = self.rules[usize::from(self.bytes[offset])];
+                if last.replace(rule) != Some(rule) {
+                    rows.push(encode_row(offset as u16, rule));
+                }
+                bits &= bits - 1;
+            }
+        }
+        rows
+    }
+}
 
 /// A stretch of code, onto which rules are painted. Later ones cover earlier ones.
 pub struct Canvas<'a> {
     addresses: Range<ElfAddress>,
-    /// For each byte, an index into `rules`.
-    bytes: &'a mut [u16],
-    rules: &'a mut Vec<PackedRule>,
+    sheet: &'a mut Sheet,
+    /// Of the first address, in the sheet.
+    first_offset: usize,
     code: Vec<u8>,
     code_start: ElfAddress,
 }
@@ -48,6 +88,16 @@ impl Canvas<'_> {
     pub fn find(&self, bytes: &[u8]) -> Vec<ElfAddress> {
         let found = memchr::memmem::find_iter(&self.code, bytes);
         found.map(|at| self.code_start.plus(at as u64)).collect()
+    }
+
+    /// Likewise, within the [open](Self::open_stretches) `stretches`.
+    pub fn find_in(&self, stretches: &[Range<usize>], bytes: &[u8]) -> Vec<ElfAddress> {
+        let finder = memchr::memmem::Finder::new(bytes);
+        let within = |stretch: &Range<usize>| {
+            let first = self.code_start.plus(stretch.start as u64);
+            finder.find_iter(&self.code[stretch.clone()]).map(move |at| first.plus(at as u64))
+        };
+        stretches.iter().flat_map(within).collect()
     }
 
     /// The offsets of the machine code at hand that is not `described`.
@@ -76,11 +126,10 @@ impl Canvas<'_> {
     pub fn paint(&mut self, addresses: Range<ElfAddress>, rule: impl Into<PackedRule>) {
         let start = addresses.start.max(self.addresses.start);
         let end = addresses.end.min(self.addresses.end);
-        // No real code comes near a rule for each byte.
-        if let (true, Ok(index)) = (start < end, u16::try_from(self.rules.len())) {
-            let offset = |address: ElfAddress| (address.0 - self.addresses.start.0) as usize;
-            self.bytes[offset(start)..offset(end)].fill(index);
-            self.rules.push(rule.into());
+        if start < end {
+            let offset =
+                |at: ElfAddress| self.first_offset + (at.0 - self.addresses.start.0) as usize;
+            self.sheet.paint(offset(start)..offset(end), rule.into());
         }
     }
 
@@ -102,7 +151,7 @@ impl Canvas<'_> {
 /// file's own machine.
 pub fn build(file: &ImageFile, layout: &Layout, chunk: u64) -> Vec<u64> {
     let (chunk_start, chunk_end) = (chunk << CHUNK_BITS, (chunk + 1) << CHUNK_BITS);
-    let (mut bytes, mut rules) = (vec![0; 1 << CHUNK_BITS], vec![PackedRule::NO_TABLE]);
+    let mut sheet = Sheet::new();
     let is_x86_64 = layout.machine == Some(Machine::X86_64);
     let margin_bytes = if is_x86_64 { X86_64_MARGIN_BYTES } else { MARGIN_BYTES };
     for segment in layout.code_segments() {
@@ -119,8 +168,8 @@ pub fn build(file: &ImageFile, layout: &Layout, chunk: u64) -> Vec<u64> {
         };
         let mut canvas = Canvas {
             addresses: address_of(start)..address_of(end),
-            bytes: &mut bytes[(start - chunk_start) as usize..(end - chunk_start) as usize],
-            rules: &mut rules,
+            sheet: &mut sheet,
+            first_offset: (start - chunk_start) as usize,
             code,
             code_start: address_of(code_start),
         };
@@ -133,16 +182,5 @@ pub fn build(file: &ImageFile, layout: &Layout, chunk: u64) -> Vec<u64> {
             None => {}
         }
     }
-    let (mut rows, mut last) = (Vec::new(), None);
-    for (offset, block) in (0_usize..).step_by(BLOCK_BYTES).zip(bytes.as_chunks::<BLOCK_BYTES>().0)
-    {
-        let is_uniform = *block == [block[0]; BLOCK_BYTES];
-        for (offset, index) in (offset..).zip(if is_uniform { &block[..1] } else { block }) {
-            let rule = rules[usize::from(*index)];
-            if last.replace(rule) != Some(rule) {
-                rows.push(encode_row(offset as u16, rule));
-            }
-        }
-    }
-    rows
+    sheet.rows()
 }

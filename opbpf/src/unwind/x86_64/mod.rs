@@ -22,11 +22,15 @@ pub fn paint(canvas: &mut Canvas<'_>, layout: &Layout, file: &ImageFile) {
     let described = frames.functions_from(start).iter().map(|it| it.addresses.clone());
     let described = described.take_while(|it| it.start < end);
     let described: Vec<_> = described.chain(in_go.iter().map(|it| it.addresses.clone())).collect();
-    trace::paint(canvas, layout, &described);
+    let mut open = canvas.open_stretches(layout, described.iter().cloned());
+    open.retain(|stretch| !trace::is_padding(&code[stretch.clone()]));
+    if !open.is_empty() {
+        trace::paint(canvas, &open, &described);
+    }
     if let Some(module) = module {
         go::paint(canvas, file, module, &in_go);
     }
-    stubs::paint(canvas, layout, frames);
+    stubs::paint(canvas, layout, frames, &open);
     TRANSLATION.paint(canvas, frames);
     stubs::paint_context_root(canvas);
 }

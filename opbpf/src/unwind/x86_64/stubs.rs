@@ -1,5 +1,7 @@
 //! Rules for code that toolchains leave without call frame information and without a frame pointer.
 
+use std::ops::Range;
+
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use opbpf_common::unwind::End;
 use opbpf_common::unwind::x86_64::{Rule, Slot};
@@ -31,11 +33,12 @@ const fn pushed(words: i32) -> Rule {
     Rule::pushed(words, Slot::UNCHANGED)
 }
 
-pub fn paint(canvas: &mut Canvas<'_>, layout: &Layout, frames: &CallFrames) {
+/// `open` has the stretches of code that are not described.
+pub fn paint(canvas: &mut Canvas<'_>, layout: &Layout, frames: &CallFrames, open: &[Range<usize>]) {
     paint_plt(canvas, layout);
     paint_init_and_fini(canvas, layout);
     paint_sigreturn(canvas);
-    paint_musl_clone(canvas);
+    paint_musl_clone(canvas, open);
     paint_entry(canvas, layout, frames);
     // glibc ends `clone`'s entry before the system call, since the child has another stack.
     let addresses = canvas.addresses().clone();
@@ -74,8 +77,8 @@ pub fn paint_context_root(canvas: &mut Canvas<'_>) {
     }
 }
 
-fn paint_musl_clone(canvas: &mut Canvas<'_>) {
-    for call in canvas.find(MUSL_CLONE) {
+fn paint_musl_clone(canvas: &mut Canvas<'_>, open: &[Range<usize>]) {
+    for call in canvas.find_in(open, MUSL_CLONE) {
         let (child, parent) = (call.plus(6), call.plus(6 + 0x0f));
         canvas.paint(call..child, Rule::Clone);
         canvas.paint(child..parent, Rule::Stop(End::Root));

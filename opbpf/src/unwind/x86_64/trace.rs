@@ -12,7 +12,6 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register}
 use opbpf_common::unwind::x86_64::Rule;
 
 use super::frame::Frame;
-use crate::image::Layout;
 use crate::units::ElfAddress;
 use crate::unwind::rows::Canvas;
 
@@ -62,29 +61,20 @@ enum Contradiction {
     FrameLacks,
 }
 
-/// `described` has the functions that have rules from elsewhere.
-pub fn paint(canvas: &mut Canvas<'_>, layout: &Layout, described: &[Range<ElfAddress>]) {
-    let open = canvas.open_stretches(layout, described.iter().cloned());
-    let find = |canvas: &Canvas<'_>, wanted: &[u8]| -> Vec<ElfAddress> {
-        let ((bytes, start), finder) = (canvas.code(), memchr::memmem::Finder::new(wanted));
-        let within = |stretch: &Range<usize>| {
-            let first = start.plus(stretch.start as u64);
-            finder.find_iter(&bytes[stretch.clone()]).map(move |at| first.plus(at as u64))
-        };
-        open.iter().flat_map(within).collect()
-    };
-    let prologues = find(canvas, PROLOGUE);
+/// `described` has the functions that have rules from elsewhere, and `open` the rest of the code.
+pub fn paint(canvas: &mut Canvas<'_>, open: &[Range<usize>], described: &[Range<ElfAddress>]) {
+    let prologues = canvas.find_in(open, PROLOGUE);
     if prologues.len() >= MANY_PROLOGUES {
         for push in prologues {
             canvas.paint(push..push.plus(1), Rule::NO_FRAME);
             canvas.paint(push.plus(1)..push.plus(2), Rule::whole_frame(16));
         }
-        for pop in find(canvas, EPILOGUE) {
+        for pop in canvas.find_in(open, EPILOGUE) {
             canvas.paint(pop.plus(1)..pop.plus(2), Rule::NO_FRAME);
         }
         return;
     }
-    let code = decode(canvas, &open, 64);
+    let code = decode(canvas, open, 64);
     let calls = code.iter().filter(|it| it.mnemonic() == Mnemonic::Call).filter_map(target);
     let mut tracer = Tracer {
         rules: vec![None; code.len()],
@@ -103,6 +93,24 @@ pub fn paint(canvas: &mut Canvas<'_>, layout: &Layout, described: &[Range<ElfAdd
                 .paint(ElfAddress(run[0].0.ip())..ElfAddress(run[run.len() - 1].0.next_ip()), rule);
         }
         first += run.len();
+    }
+}
+
+/// Whether `code` is only what assemblers and linkers put between functions: `int3` and the `nop`s of
+/// each length, which are `66`s and a `2e` before `90` or `0f 1f /0`.
+pub fn is_padding(mut code: &[u8]) -> bool {
+    loop {
+        code = match code {
+            [] => return true,
+            [0xcc | 0x90, rest @ ..]
+            | [0x0f, 0x1f, 0x00, rest @ ..]
+            | [0x0f, 0x1f, 0x40, 0, rest @ ..]
+            | [0x0f, 0x1f, 0x44, 0, 0, rest @ ..]
+            | [0x0f, 0x1f, 0x80, 0, 0, 0, 0, rest @ ..]
+            | [0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0, rest @ ..]
+            | [0x66 | 0x2e, rest @ ..] => rest,
+            _ => return false,
+        };
     }
 }
 
