@@ -196,11 +196,14 @@ fn a_jvm_in_a_container_is_read_too() {
 fn eight_jvms_that_unload_classes_get_no_wrong_name() {
     let scene = Scene::new();
     let jvm = |(number, jdk): (u32, u32)| {
-        let mode = if number == 8 { "-Xint" } else { "" };
-        format!(
-            "{} {mode} -Xmx32m -XX:+UseSerialGC -XX:ReservedCodeCacheSize=3m Churn {number}0000 50 &",
-            java(jdk)
-        )
+        // From JDK 20 on, the sampler trusts what it has read until the next collection starts.
+        let mode = match number {
+            4 => "-XX:+UseG1GC -XX:+ExplicitGCInvokesConcurrent -XX:MaxTenuringThreshold=0",
+            5 => "-XX:+UseZGC",
+            8 => "-XX:+UseSerialGC -Xint",
+            _ => "-XX:+UseSerialGC",
+        };
+        format!("{} {mode} -Xmx32m -XX:ReservedCodeCacheSize=3m Churn {number}0000 50 &", java(jdk))
     };
     let jvms: String = (1..).zip([8, 11, 17, 21, 25, 17, 25, 21]).map(jvm).collect();
     let run = scene.run(&format!(

@@ -62,20 +62,34 @@ pub struct Space {
     pub ranges: u32,
     /// The position of the process's [`crate::unwind::hotspot::Jvm`], if it has one.
     pub jvm: u32,
+    pub common: CommonCode,
+}
+
+/// The largest range of a space that is a file's. Its rules are cached by their place in that file,
+/// so a new process finds those that others of its program have left.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct CommonCode {
+    pub start: u64,
+    pub bytes: u64,
+    /// Added to an address there, it gives the offset in the file plus the file's own random number.
+    pub salt: u64,
 }
 
 impl Space {
-    pub const WORDS: u32 = 3;
+    pub const WORDS: u32 = 6;
 
     pub const fn encode(self) -> [u64; Self::WORDS as usize] {
-        [self.incarnation, join(self.generation, self.ranges), self.jvm as u64]
+        let CommonCode { start, bytes, salt } = self.common;
+        [self.incarnation, join(self.generation, self.ranges), self.jvm as u64, start, bytes, salt]
     }
 
     #[inline(always)]
     pub fn read(arena: &impl Words, position: u32) -> Self {
-        let (generation, ranges) = split(arena.word(position.wrapping_add(1)));
-        let jvm = arena.word(position.wrapping_add(2)) as u32;
-        Self { incarnation: arena.word(position), generation, ranges, jvm }
+        let word = |index: u32| arena.word(position.wrapping_add(index));
+        let (generation, ranges) = split(word(1));
+        let common = CommonCode { start: word(3), bytes: word(4), salt: word(5) };
+        Self { incarnation: word(0), generation, ranges, jvm: word(2) as u32, common }
     }
 }
 
@@ -123,14 +137,20 @@ pub const fn encode_row(offset: u16, rule: PackedRule) -> u64 {
 /// The index of a chunk, which its `rows` follow in the arena. Each stretch has half a word: the number
 /// of the row that holds at its start, and above that how many more start within it.
 pub fn index_of(rows: &[u64]) -> impl Iterator<Item = u64> {
-    let row_at = |offset: u32| {
-        rows.partition_point(|row| row >> PackedRule::BITS <= offset.into()) as u32 - 1
+    let mut row = 0;
+    let mut row_at = move |offset: u32| {
+        let rest = rows[row + 1..].iter();
+        row += rest.take_while(|row| *row >> PackedRule::BITS <= offset.into()).count();
+        row as u32
     };
-    let entry = move |stretch: u32| {
+    let mut entry = move |stretch: u32| {
         let first = row_at(stretch << STRETCH_BITS);
         (row_at(((stretch + 1) << STRETCH_BITS) - 1) - first) << 16 | first
     };
-    (0..INDEX_WORDS).map(move |word| join(entry(2 * word + 1), entry(2 * word)))
+    (0..INDEX_WORDS).map(move |word| {
+        let low = entry(2 * word);
+        join(entry(2 * word + 1), low)
+    })
 }
 
 /// The position of the last of `count` sorted items whose first word is at most `key`, or of the

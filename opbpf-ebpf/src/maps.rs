@@ -13,9 +13,11 @@ use opbpf_common::settings::{COMMAND_WORD, Settings};
 
 use crate::count::EntryIndex;
 use crate::news::SENT_BITS;
+use crate::notes::Notes;
+use crate::rules::RuleCache;
 use crate::sampler::Sample;
 use crate::spill::Copying;
-use crate::walk::{Notes, RuleCache, Walker};
+use crate::walk::Walker;
 
 type Shared<T, const N: usize> = Array<T, N, { BPF_F_MMAPABLE as usize }>;
 

@@ -35,6 +35,24 @@ atomic!(atomic_fetch_add);
 atomic!(atomic_fetch_and);
 atomic!(atomic_fetch_or);
 
+/// Adds one to a word that only this CPU writes. Whoever sees that also sees all earlier writes.
+/// x86-64 keeps writes in order by itself, and a barrier would wait for each that misses its caches.
+///
+/// # Safety
+/// `word` must point into a map value.
+#[inline(always)]
+pub unsafe fn finish_increment(word: *mut u64) {
+    // SAFETY: the caller vouches for the pointer. The compiler moves no write across the instruction.
+    unsafe {
+        if cfg!(bpf_target_arch = "x86_64") {
+            let next = word.read_volatile() + 1;
+            asm!("*(u64 *)({0} + 0) = {1}", in(reg) word, in(reg) next, options(nostack));
+        } else {
+            atomic_fetch_add(word, 1);
+        }
+    }
+}
+
 /// Hides what the compiler knows of `value`, so that it keeps a bound that the verifier needs.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {

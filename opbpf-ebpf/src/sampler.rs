@@ -13,7 +13,7 @@ use opbpf_common::settings::{COMMAND_WORD, MAX_KERNEL_FRAMES, Source};
 use opbpf_common::unwind::{End, Registers, is_kernel_address};
 
 use crate::maps::{LANES, SCRATCH, Scratch, TARGETS, TURN, setting};
-use crate::primitives::{atomic_fetch_add, now_ns};
+use crate::primitives::{atomic_fetch_add, finish_increment, now_ns};
 use crate::spaces::{self, Arena};
 use crate::task::{Current, Task};
 use crate::{count, kin, spill, targets, walk};
@@ -71,7 +71,7 @@ pub fn in_lane(work: impl FnOnce(&mut Scratch, &mut Ledger)) {
         (*scratch).sample.turn = turn;
         (*scratch).sample.cpu = cpu;
         work(&mut *scratch, &mut (*lane).ledgers[turn.buffer()]);
-        atomic_fetch_add(&raw mut (*lane).sequence, 1);
+        finish_increment(&raw mut (*lane).sequence);
     }
 }
 
@@ -227,8 +227,9 @@ fn unwind(scratch: &mut Scratch) -> u32 {
         scratch.walker.walk.cursor.address = registers.ip;
         return End::UnknownCode as u32;
     }
-    let Space { generation, jvm, .. } = Space::read(&Arena, space);
+    let Space { generation, jvm, common, .. } = Space::read(&Arena, space);
     (scratch.sample.key.generation, scratch.sample.jvm) = (generation, jvm);
+    scratch.rules.common = common;
     walk::start(scratch);
     walk::user_frames(space, scratch)
 }

@@ -1,8 +1,8 @@
 //! Runs the unwinder on the live stack. Four things make it fast: a cache from address to rule,
 //! reading the stack a window at a time, a short loop for plain frames, and notes on Java frames.
 
-use opbpf_common::arena::{self, Words};
-use opbpf_common::hash::{self, mix};
+use opbpf_common::arena::Words;
+use opbpf_common::hash::mix;
 use opbpf_common::unwind::hotspot::{HEADER_BYTES, Jvm};
 use opbpf_common::unwind::{End, MAX_DEPTH, Miss, PackedRule, Thread, Walk, native};
 
@@ -11,14 +11,8 @@ use crate::primitives::{CONTINUE, STOP, anew, copy_user, load_unaligned, opaque,
 use crate::spaces::Arena;
 use crate::window::Window;
 
-const CACHE_BITS: u32 = 12;
 /// Each is verified on its own, so more would make loading slower.
 const PLAIN_FRAMES: usize = 8;
-const NOTE_BITS: u32 = 9;
-/// See [`Thread::recall`].
-const NOTE_PATIENCE_NS: u64 = 1_000_000;
-/// A walk that has gone astray could keep a note alive, so all expire when the time changes above this bit.
-const NOTE_LIFE_BITS: u32 = 25;
 const HEADER_MASK: u64 = HEADER_BYTES.next_power_of_two() as u64 - 1;
 
 #[repr(C)]
@@ -26,38 +20,17 @@ pub struct Walker {
     pub walk: Walk,
     /// The hash of the frames so far, without the leaf.
     pub chain_id: u64,
-    /// Derived from the generation, to keep the cached rules of different spaces apart.
-    cache_salt: u64,
-    /// Derived from that and the epoch.
+    /// Derived from the generation and the epoch.
     pub epoch_salt: u64,
-    /// Derived from the first and the time.
-    note_salt: u64,
     space: u32,
     end: u32,
     window: Window,
     jvm: Jvm,
+    /// That of the space whose JVM this is.
+    jvm_generation: u64,
     header: [u8; HEADER_BYTES],
     /// Lets the verifier see that any masked offset in the header can be read.
     _past_header: [u8; HEADER_MASK as usize + 9 - HEADER_BYTES],
-}
-
-pub type RuleCache = [CachedRule; 1 << CACHE_BITS];
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct CachedRule {
-    salted_address: u64,
-    rule: PackedRule,
-}
-
-pub type Notes = [Note; 1 << NOTE_BITS];
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Note {
-    salted_address: u64,
-    last_met_ns: u64,
-    facts: [u64; 2],
 }
 
 /// Starts a chain with the sample's kernel frames.
@@ -65,7 +38,7 @@ pub struct Note {
 pub fn start(scratch: &mut Scratch) {
     let sample = &scratch.sample;
     let salt = mix(mix(setting!(seed), sample.key.generation.into()), 0);
-    scratch.walker.cache_salt = salt;
+    scratch.rules.salt = salt;
     scratch.walker.epoch_salt = mix(salt, sample.turn.epoch().into());
     scratch.walker.chain_id = scratch.walker.epoch_salt;
     scratch.walker.walk = Walk::new(&sample.registers, sample.kernel_depth);
@@ -83,9 +56,12 @@ extern "C" fn hash_kernel_caller(caller: u32, scratch: &mut &mut Scratch) -> u64
 pub fn user_frames(space: u32, scratch: &mut Scratch) -> u32 {
     scratch.walker.space = space;
     if scratch.sample.jvm != 0 {
-        let tick = scratch.sample.time_ns >> NOTE_LIFE_BITS;
-        scratch.walker.note_salt = mix(scratch.walker.cache_salt, tick);
-        repeat(Jvm::WORDS as u32, copy_jvm_word, scratch);
+        let generation = scratch.sample.key.generation.into();
+        if core::mem::replace(&mut scratch.walker.jvm_generation, generation) != generation {
+            repeat(Jvm::WORDS as u32, copy_jvm_word, scratch);
+        }
+        let (walker, time_ns) = (&scratch.walker, scratch.sample.time_ns);
+        scratch.notes.start_walk(scratch.rules.salt, time_ns, walker.jvm.collections);
     }
     scratch.walker.window.start_walk(scratch.sample.key.tid);
     scratch.walker.end = End::TooDeep as u32;
@@ -133,13 +109,10 @@ fn plain_frames(scratch: &mut Scratch) {
     for _ in 0..PLAIN_FRAMES {
         let Scratch { walker, rules, chain, .. } = anew(scratch);
         let address = walker.walk.cursor.address;
-        let salted_address = address ^ walker.cache_salt;
-        let cached = &rules[hash::slot(salted_address, CACHE_BITS)];
+        let Some(rule) = rules.get(address) else { break };
         let at_hand = |address: u64| walker.window.word(address);
         let mask = || setting!(code_address_mask);
-        if cached.salted_address != salted_address
-            || native::plain_step(&mut walker.walk.cursor, cached.rule, mask, at_hand).is_none()
-        {
+        if native::plain_step(&mut walker.walk.cursor, rule, mask, at_hand).is_none() {
             break;
         }
         chain.frames[opaque(depth) as usize % MAX_DEPTH] = address;
@@ -151,35 +124,11 @@ fn plain_frames(scratch: &mut Scratch) {
 /// The interrupted thread.
 struct Live(*mut Scratch);
 
-impl Live {
-    /// The place for a note, with its salted address and the time.
-    #[inline(always)]
-    fn note_for(&mut self, address: u64) -> (&mut Note, u64, u64) {
-        // SAFETY: see `next_frame`.
-        unsafe {
-            let note = &mut (*self.0).notes[hash::slot(address, NOTE_BITS)];
-            (note, address ^ (*self.0).walker.note_salt, (*self.0).sample.time_ns)
-        }
-    }
-}
-
 impl Thread for Live {
     #[inline(always)]
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
         // SAFETY: see `next_frame`.
-        let (salt, space, cache) =
-            unsafe { ((*self.0).walker.cache_salt, (*self.0).walker.space, &mut (*self.0).rules) };
-        let salted_address = address ^ salt;
-        let cached = &mut cache[hash::slot(salted_address, CACHE_BITS)];
-        if cached.salted_address != salted_address {
-            cached.rule = match find_rule(space, address) {
-                NO_MAPPING => return Err(Miss::Mapping),
-                NO_TABLE => return Err(Miss::Table),
-                rule => PackedRule(rule),
-            };
-            cached.salted_address = salted_address;
-        }
-        Ok(cached.rule)
+        unsafe { (*self.0).rules.find((*self.0).walker.space, address) }
     }
 
     #[inline(always)]
@@ -221,19 +170,14 @@ impl Thread for Live {
 
     #[inline(always)]
     fn recall(&mut self, address: u64) -> Option<[u64; 2]> {
-        let (note, salted_address, now_ns) = self.note_for(address);
-        let is_fresh = note.salted_address == salted_address
-            && now_ns.wrapping_sub(note.last_met_ns) < NOTE_PATIENCE_NS;
-        is_fresh.then(|| {
-            note.last_met_ns = now_ns;
-            note.facts
-        })
+        // SAFETY: see `next_frame`.
+        unsafe { (*self.0).notes.recall(address) }
     }
 
     #[inline(always)]
     fn note(&mut self, address: u64, facts: [u64; 2]) {
-        let (note, salted_address, last_met_ns) = self.note_for(address);
-        *note = Note { salted_address, last_met_ns, facts };
+        // SAFETY: see `next_frame`.
+        unsafe { (*self.0).notes.note(address, facts) }
     }
 
     #[inline(always)]
@@ -255,18 +199,5 @@ impl Thread for Live {
         if depth != 0 {
             *id = mix(*id, address);
         }
-    }
-}
-
-/// A BPF function returns one word, and a rule leaves its top bits free.
-const NO_MAPPING: u64 = u64::MAX;
-const NO_TABLE: u64 = u64::MAX - 1;
-
-#[inline(never)]
-fn find_rule(space: u32, address: u64) -> u64 {
-    match arena::find_rule(&Arena, space, address) {
-        Ok(rule) => rule.0,
-        Err(Miss::Mapping) => NO_MAPPING,
-        Err(Miss::Table) => NO_TABLE,
     }
 }

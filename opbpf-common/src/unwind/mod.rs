@@ -111,8 +111,7 @@ pub trait Thread {
     /// A word of what was last loaded, at any alignment.
     fn header_word(&self, offset: u16) -> u64;
 
-    /// What was noted of the Java code or the method at `address`, if it has been on a stack in every
-    /// millisecond since. That is too short to end its last call, free it, and run another in its place.
+    /// What was noted of the Java code or the method at `address`, if the JVM cannot have freed that since.
     #[inline(always)]
     fn recall(&mut self, _address: u64) -> Option<[u64; 2]> {
         None

@@ -133,7 +133,10 @@ impl Machine {
         };
         let end = code + rules.len() as u64 * FUNCTION_BYTES;
         self.arena = vec![0];
-        self.arena.extend(Space { incarnation: 1, generation: 1, ranges: 1, jvm: 0 }.encode());
+        self.arena.extend(
+            Space { incarnation: 1, generation: 1, ranges: 1, jvm: 0, common: Default::default() }
+                .encode(),
+        );
         self.arena.extend(
             Range { start: code, end, rules: Rules::File { base: code, directory } }.encode(),
         );
@@ -257,7 +260,16 @@ fn ranges_are_found_as_a_linear_search_finds_them() {
     let mut random = Rng::with_seed(4);
     for count in [0, 1, 2, 3, 100, arena::MAX_RANGES] {
         let mut words = vec![0];
-        words.extend(Space { incarnation: 1, generation: 1, ranges: count, jvm: 0 }.encode());
+        words.extend(
+            Space {
+                incarnation: 1,
+                generation: 1,
+                ranges: count,
+                jvm: 0,
+                common: Default::default(),
+            }
+            .encode(),
+        );
         let ranges: Vec<(u64, u64)> =
             (0..u64::from(count)).map(|n| (10 * n + 2, 10 * n + random.u64(3..=12))).collect();
         let rules = Rules::Fixed(PackedRule::NO_TABLE);

@@ -23,6 +23,7 @@ pub struct Publisher {
 
 struct Publication {
     space: u64,
+    incarnation: u64,
     /// The counters of the space's timeline when it was published.
     changes: u64,
     removals: u64,
@@ -72,24 +73,8 @@ impl Publisher {
             // The sampler uses 0 for none.
             None => self.last_generation.checked_add(1).unwrap_or(1),
         };
-        let mut ranges = Painting::default();
-        for mapping in mappings.current() {
-            if mapping.code != Code::Anonymous || !overlay.hides_generated_code {
-                ranges.paint(mapping.addresses.clone(), Some(tables.rules(&mapping.code)?));
-            }
-        }
-        for (addresses, rule) in overlay.rules.ranges() {
-            ranges.paint(addresses, Some(Rules::Fixed(rule)));
-        }
-        let jvm = overlay.jvm.map_or(Ok(0), |jvm| tables.store(bytemuck::cast_slice(&[jvm])))?;
-        let count = ranges.ranges().count().min(MAX_RANGES as usize);
         let incarnation = spill.incarnation;
-        let mut words =
-            arena::Space { incarnation, generation, ranges: count as u32, jvm }.encode().to_vec();
-        for (addresses, rules) in ranges.ranges().take(count) {
-            words.extend(Range { start: addresses.start.0, end: addresses.end.0, rules }.encode());
-        }
-        let slot_value = arena::join(space.pid.0, tables.store(&words)?);
+        let slot_value = store(space, overlay, incarnation, generation, tables)?;
         let all_started_by = &self.slots.words()[(PROCESS_SETS - 1) * PROCESS_WAYS];
         all_started_by.fetch_max(spill.head.time_ns, Ordering::Relaxed);
         slot.store(slot_value, Ordering::Release);
@@ -101,6 +86,7 @@ impl Publisher {
         let (changes, removals) = (mappings.changes(), mappings.removals());
         let publication = Publication {
             space: space.serial,
+            incarnation,
             changes,
             removals,
             overlay_version: overlay.version,
@@ -112,6 +98,33 @@ impl Publisher {
             self.generations.entry(replaced.generation).and_modify(|it| it.in_use_at = Time::now());
         }
         Ok(())
+    }
+
+    /// If a published process has only mapped more files, as one does while it starts, tells the kernel
+    /// of them, which saves spills. After any other change, does [`Self::withdraw_if_changed`].
+    pub fn follow(&mut self, space: &Space, tables: &mut Tables) {
+        if self.extend(space, tables).is_none() {
+            self.withdraw_if_changed(space);
+        }
+    }
+
+    fn extend(&mut self, space: &Space, tables: &mut Tables) -> Option<()> {
+        let (known, mappings) = (self.published.get(&space.pid)?, &space.mappings);
+        let slot = self.owned_by(space.pid, space.pid.0)?;
+        // It takes a spill to find the runtime behind generated code.
+        let has_only_grown = (known.space, known.removals) == (space.serial, mappings.removals())
+            && known.changes != mappings.changes()
+            && known.overlay_version == 0
+            && !space.has_generated_code();
+        let Publication { incarnation, generation, slot_value: old, .. } = *known;
+        has_only_grown.then_some(())?;
+        let new = store(space, &Overlay::default(), incarnation, generation, tables).ok()?;
+        // The kernel may withdraw the old list at any moment, for a change that is not known here yet.
+        slot.compare_exchange(old, new, Ordering::Release, Ordering::Relaxed).ok()?;
+        self.generations.get_mut(&generation)?.known_until = mappings.changed_at();
+        let known = self.published.get_mut(&space.pid)?;
+        (known.changes, known.slot_value) = (mappings.changes(), new);
+        Some(())
     }
 
     /// Makes the process spill again if its mappings are no longer those that were published.
@@ -160,4 +173,35 @@ impl Publisher {
         (self.owned_by(pid, pid.0).or_else(|| self.owned_by(pid, 0)))
             .unwrap_or_else(|| &self.set(pid)[fastrand::usize(..PROCESS_WAYS)])
     }
+}
+
+/// Puts the list of the current mappings of `space` into the arena, and returns the value for its slot.
+fn store(
+    space: &Space,
+    overlay: &Overlay,
+    incarnation: u64,
+    generation: u32,
+    tables: &mut Tables,
+) -> Result<u64, Full> {
+    let mut painting = Painting::default();
+    for mapping in space.mappings.current() {
+        if mapping.code != Code::Anonymous || !overlay.hides_generated_code {
+            painting.paint(mapping.addresses.clone(), Some(tables.rules(&mapping.code)?));
+        }
+    }
+    for (addresses, rule) in overlay.rules.ranges() {
+        painting.paint(addresses, Some(Rules::Fixed(rule)));
+    }
+    let ranges = painting.ranges().take(MAX_RANGES as usize);
+    let ranges: Vec<Range> =
+        ranges.map(|(it, rules)| Range { start: it.start.0, end: it.end.0, rules }).collect();
+    let head = arena::Space {
+        incarnation,
+        generation,
+        ranges: ranges.len() as u32,
+        jvm: overlay.jvm.map_or(Ok(0), |jvm| tables.store(bytemuck::cast_slice(&[jvm])))?,
+        common: tables.common_code(&ranges),
+    };
+    let words = head.encode().into_iter().chain(ranges.into_iter().flat_map(Range::encode));
+    Ok(arena::join(space.pid.0, tables.store(&words.collect::<Vec<u64>>())?))
 }

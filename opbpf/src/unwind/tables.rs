@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
-use opbpf_common::arena::{self, CHUNK_BITS, Directory, Rules};
+use opbpf_common::arena::{self, CHUNK_BITS, CommonCode, Directory, Range, Rules};
 use opbpf_common::hash;
 use opbpf_common::unwind::{End, Miss, PackedRule, Rule};
 
@@ -30,6 +30,8 @@ pub struct Full;
 pub struct Tables {
     arena: SharedWords,
     used: usize,
+    /// Random, and new whenever positions are given out again.
+    seed: u64,
     /// By the serial number of an image.
     directories: HashMap<u64, (Weak<Image>, Directory)>,
     /// Images that samples have reached for the first time.
@@ -46,11 +48,11 @@ impl Tables {
         // Position 0 stands for none.
         let (directories, newly_used, unused) = Default::default();
         let recent = vec![None; 1 << RECENT_BITS];
-        Self { arena, used: 1, directories, newly_used, unused, recent }
+        Self { arena, used: 1, seed: fastrand::u64(..), directories, newly_used, unused, recent }
     }
 
     pub fn clear(&mut self) {
-        self.used = 1;
+        (self.used, self.seed) = (1, fastrand::u64(..));
         self.directories.clear();
         self.recent.fill(None);
     }
@@ -102,6 +104,16 @@ impl Tables {
         self.directories.insert(image.serial, (Arc::downgrade(image), directory));
         self.unused.insert(image.serial);
         Ok(Rules::File { base: base.0, directory })
+    }
+
+    pub(super) fn common_code(&self, ranges: &[Range]) -> CommonCode {
+        let of_file = |range: &Range| {
+            let Rules::File { base, directory } = range.rules else { return None };
+            let salt = hash::mix(hash::mix(self.seed, directory.position.into()), self.seed);
+            let (start, bytes) = (range.start, range.end - range.start);
+            Some(CommonCode { start, bytes, salt: salt.wrapping_sub(base) })
+        };
+        ranges.iter().filter_map(of_file).max_by_key(|it| it.bytes).unwrap_or_default()
     }
 
     /// The rule at `address` in `code`. Its chunk is built if need be, for the kernel too.

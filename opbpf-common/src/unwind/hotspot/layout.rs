@@ -26,6 +26,9 @@ pub struct Jvm {
     /// The lowest address of all heaps.
     pub code_cache: u64,
     pub heaps: [CodeHeap; MAX_HEAPS],
+    /// The address of its 32-bit count of garbage collections, if only a collection frees its code
+    /// and its methods. Otherwise 0.
+    pub collections: u64,
     pub block_used: u16,
     pub block_blob: u16,
     pub block_name: u16,

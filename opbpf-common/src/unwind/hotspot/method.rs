@@ -105,7 +105,10 @@ fn report(walk: &mut Walk, thread: &mut impl Thread, method: u64, live: u64, sav
             };
             let code = identity.const_method.wrapping_add(jvm.const_method_bytes.into());
             let read = [identity.digest << 16 | u64::from(identity.code_bytes), code];
-            thread.note(!method, read);
+            // Before the frame is built, `method` is only what a register holds.
+            if saved != 0 {
+                thread.note(!method, read);
+            }
             read
         }
     };

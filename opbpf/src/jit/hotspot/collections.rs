@@ -13,6 +13,11 @@ use crate::units::Time;
 /// Too short to end a class's last call, collect it, and load another class in its place.
 const TOO_SOON: Duration = Duration::from_millis(2);
 
+/// Earlier JDKs have a thread that frees compiled code between collections.
+const FIRST_WITHOUT_SWEEPER: u32 = 20;
+/// This collector does not count all its cycles in every JDK.
+pub(super) const UNCOUNTED: &str = "UseShenandoahGC";
+
 pub struct Collections {
     memory: Arc<Memory>,
     heap: u64,
@@ -29,6 +34,12 @@ impl Collections {
         let counter = structs.field("CollectedHeap::_total_collections")?;
         let count = counter.at(&memory, heap);
         Ok(Self { memory, heap, counter, count, since: Time::default() })
+    }
+
+    /// See [`Jvm::collections`](opbpf_common::unwind::hotspot::Jvm::collections).
+    pub(super) fn counter_for_sampler(&self, version: u32, flags: &[&str]) -> u64 {
+        let is_enough = version >= FIRST_WITHOUT_SWEEPER && !flags.contains(&UNCOUNTED);
+        if is_enough { self.heap.wrapping_add(self.counter.offset) } else { 0 }
     }
 
     pub fn look(&mut self) {

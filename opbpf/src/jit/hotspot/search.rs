@@ -9,7 +9,7 @@ use opbpf_common::unwind::Rule;
 
 use super::bodies::Bodies;
 use super::cache::Cache;
-use super::collections::Collections;
+use super::collections::{Collections, UNCOUNTED};
 use super::interpreter::Interpreter;
 use super::methods::Methods;
 use super::structs::{EXPORT_PREFIX, Structs, Unreadable};
@@ -156,8 +156,10 @@ pub(super) fn open(
         Err(error) if thread_count > 1 || !error.is::<Unreadable>() => return Err(error),
         _ => return Ok(None),
     };
-    let (layout, heaps) = layout::read(structs, memory, version, &interpreter)?;
-    let flags = structs.flags_on(memory, &[&[ALL_INLINING], threads::FLAGS].concat())?;
+    let (mut layout, heaps) = layout::read(structs, memory, version, &interpreter)?;
+    let flags = structs.flags_on(memory, &[&[ALL_INLINING, UNCOUNTED], threads::FLAGS].concat())?;
+    let collections = Collections::new(structs, memory.clone())?;
+    layout.collections = collections.counter_for_sampler(version, &flags);
     let may_copy_code = may_copy_code_of(procfs::file_owner(pid));
     let vm = Vm { memory: memory.clone(), layout, version, may_copy_code };
     let jvm = Hotspot {
@@ -165,7 +167,7 @@ pub(super) fn open(
         bodies: Bodies::new(structs, &vm, heaps.clone())?,
         threads: Threads::new(structs, &vm, &flags, pid).ok(),
         frames: Cache::default(),
-        collections: Collections::new(structs, memory.clone())?,
+        collections,
         unnamed: VecDeque::new(),
         last_learned: Vec::new(),
         records_all_inlining: flags.contains(&ALL_INLINING),

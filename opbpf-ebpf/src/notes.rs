@@ -1,0 +1,68 @@
+//! What a CPU has read of Java frames. A JVM reuses the addresses of code and of methods, so a note
+//! holds only while that cannot have happened:
+//!
+//! - until the next garbage collection starts, where only a collection frees either. One that is
+//!   under way keeps whatever is on a stack;
+//! - elsewhere, while its frame is met again in every millisecond. That is too short to end its last
+//!   call, free it, and run another in its place.
+
+use opbpf_common::hash::{self, mix};
+
+use crate::primitives::copy_user;
+
+const BITS: u32 = 12;
+const PATIENCE_NS: u64 = 1_000_000;
+/// A walk that has gone astray could note what is dead, or keep a note alive. So all expire when the
+/// time changes above this bit, or above the other where collections are counted.
+const LIFE_BITS: u32 = 25;
+const LONG_LIFE_BITS: u32 = 31;
+
+#[repr(C)]
+pub struct Notes {
+    salt: u64,
+    now_ns: u64,
+    patience_ns: u64,
+    all: [Note; 1 << BITS],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Note {
+    salted_address: u64,
+    last_met_ns: u64,
+    facts: [u64; 2],
+}
+
+impl Notes {
+    /// `salt` is that of the address space, and `counter` is [`Jvm::collections`].
+    ///
+    /// [`Jvm::collections`]: opbpf_common::unwind::hotspot::Jvm::collections
+    #[inline(always)]
+    pub fn start_walk(&mut self, salt: u64, now_ns: u64, counter: u64) {
+        let mut collections = 0_u32;
+        let (period, patience_ns) = match counter != 0 && copy_user(&mut collections, counter) {
+            true => {
+                (mix(!salt, (now_ns >> LONG_LIFE_BITS) << 32 | u64::from(collections)), u64::MAX)
+            }
+            false => (now_ns >> LIFE_BITS, PATIENCE_NS),
+        };
+        (self.salt, self.now_ns, self.patience_ns) = (mix(salt, period), now_ns, patience_ns);
+    }
+
+    #[inline(always)]
+    pub fn recall(&mut self, address: u64) -> Option<[u64; 2]> {
+        let note = &mut self.all[hash::slot(address, BITS)];
+        let is_fresh = note.salted_address == address ^ self.salt
+            && self.now_ns.wrapping_sub(note.last_met_ns) < self.patience_ns;
+        is_fresh.then(|| {
+            note.last_met_ns = self.now_ns;
+            note.facts
+        })
+    }
+
+    #[inline(always)]
+    pub fn note(&mut self, address: u64, facts: [u64; 2]) {
+        let (salted_address, last_met_ns) = (address ^ self.salt, self.now_ns);
+        self.all[hash::slot(address, BITS)] = Note { salted_address, last_met_ns, facts };
+    }
+}
