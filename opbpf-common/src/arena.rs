@@ -76,6 +76,25 @@ pub struct CommonCode {
     pub salt: u64,
 }
 
+impl CommonCode {
+    /// `directory` is the file's, encoded. `seed` is new whenever positions are given out again.
+    #[inline(always)]
+    pub const fn new(
+        addresses: core::ops::Range<u64>,
+        base: u64,
+        directory: u64,
+        seed: u64,
+    ) -> Self {
+        let salt = hash::mix(hash::mix(seed, directory), seed).wrapping_sub(base);
+        Self { start: addresses.start, bytes: addresses.end - addresses.start, salt }
+    }
+
+    #[inline(always)]
+    pub const fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.bytes
+    }
+}
+
 impl Space {
     pub const WORDS: u32 = 6;
 
@@ -116,15 +135,19 @@ pub struct Directory {
     pub chunks: u32,
 }
 
+impl Directory {
+    pub const fn encode(self) -> u64 {
+        join(self.position, self.chunks)
+    }
+}
+
 impl Range {
     pub const WORDS: u32 = 4;
 
     pub const fn encode(self) -> [u64; Self::WORDS as usize] {
         match self.rules {
             Rules::Fixed(rule) => [self.start, self.end, rule.0, 0],
-            Rules::File { base, directory } => {
-                [self.start, self.end, base, join(directory.position, directory.chunks)]
-            }
+            Rules::File { base, directory } => [self.start, self.end, base, directory.encode()],
         }
     }
 }
@@ -194,12 +217,18 @@ pub fn find_range(arena: &impl Words, space: u32, first: u64, last: u64) -> Opti
     (arena.word(range) <= last && first < arena.word(range.wrapping_add(1))).then_some(range)
 }
 
-/// The rule for `address` in the space at `space`.
+/// The encoded [`Rules`] for `address` in the space at `space`.
 #[inline(always)]
-pub fn find_rule(arena: &impl Words, space: u32, address: u64) -> Result<PackedRule, Miss> {
-    let range = find_range(arena, space, address, address).ok_or(Miss::Mapping)?;
-    let base_or_rule = arena.word(range.wrapping_add(2));
-    match split(arena.word(range.wrapping_add(3))) {
+pub fn find_rules(arena: &impl Words, space: u32, address: u64) -> Option<[u64; 2]> {
+    let range = find_range(arena, space, address, address)?;
+    Some([arena.word(range.wrapping_add(2)), arena.word(range.wrapping_add(3))])
+}
+
+/// The rule for `address` among encoded [`Rules`].
+#[inline(always)]
+pub fn rule_in(arena: &impl Words, rules: [u64; 2], address: u64) -> Result<PackedRule, Miss> {
+    let [base_or_rule, directory] = rules;
+    match split(directory) {
         (0, _) => Ok(PackedRule(base_or_rule)),
         (position, chunks) => {
             let offset = address.wrapping_sub(base_or_rule);

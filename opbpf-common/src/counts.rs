@@ -26,7 +26,8 @@ pub struct Key {
     pub pid: u32,
     /// The thread likewise, or 0 if it has given up its id on the way out.
     pub tid: u32,
-    /// The [`crate::arena::Space`] with which user frames were unwound, or 0 if there are none.
+    /// The [`crate::arena::Space`] with which user frames were unwound. It is 0 if there are none, or
+    /// if they were unwound with the mappings that the process had at the time.
     pub generation: u32,
     /// The event's place among those of the recording.
     pub event: u8,

@@ -8,6 +8,7 @@
 
 pub mod arena;
 pub mod blocks;
+pub mod catalog;
 pub mod counts;
 pub mod hash;
 pub mod kin;

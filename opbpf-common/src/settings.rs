@@ -3,6 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::catalog::AreaLayout;
 use crate::counts::MAX_EVENTS;
 use crate::kin::KinLayout;
 
@@ -74,6 +75,7 @@ pub struct Settings {
     pub kernel_frames: u32,
     pub layout: KernelLayout,
     pub kin: KinLayout,
+    pub areas: AreaLayout,
 }
 
 /// Byte offsets of the kernel's struct members, named `struct_member`, from its BTF.

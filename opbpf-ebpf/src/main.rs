@@ -5,6 +5,7 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod areas;
 mod count;
 mod kin;
 mod lookup;
@@ -22,3 +23,4 @@ mod targets;
 mod task;
 mod walk;
 mod window;
+mod young;

@@ -6,6 +6,7 @@ use aya_ebpf::btf_maps::{Array, CgroupArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use opbpf_common::arena::{PROCESS_SETS, PROCESS_WAYS};
 use opbpf_common::blocks::{Block, Holder, Switch, WAYS};
+use opbpf_common::catalog::{self, SEED_SET};
 use opbpf_common::counts::{Entry, Lane, Turn};
 use opbpf_common::kin::{FAMILIAR_BITS, LAST_SAMPLE_SLOTS};
 use opbpf_common::messages::{ChainMessage, SYMBOL_BYTES, SpillMessage};
@@ -18,6 +19,7 @@ use crate::rules::RuleCache;
 use crate::sampler::Sample;
 use crate::spill::Copying;
 use crate::walk::Walker;
+use crate::young::Young;
 
 type Shared<T, const N: usize> = Array<T, N, { BPF_F_MMAPABLE as usize }>;
 
@@ -46,6 +48,9 @@ pub static CGROUP: CgroupArray<1> = CgroupArray::new();
 
 #[btf_map]
 pub static PROCESSES: Shared<[u64; PROCESS_WAYS], PROCESS_SETS> = Array::new();
+
+#[btf_map]
+pub static CATALOG: Shared<[u64; catalog::WAYS], { SEED_SET as usize + 1 }> = Array::new();
 
 #[btf_map]
 pub static ARENA: Shared<u64, 1> = Array::new();
@@ -103,6 +108,7 @@ pub struct Scratch {
     pub own_frames: u64,
     /// How far ahead new methods have used up their share of wakes.
     pub wakes_spent_until_ns: u64,
+    pub young: Young,
     pub walker: Walker,
     pub chain: ChainMessage,
     pub rules: RuleCache,

@@ -4,6 +4,7 @@ use opbpf_common::arena::{self, CommonCode};
 use opbpf_common::hash;
 use opbpf_common::unwind::{Miss, PackedRule};
 
+use crate::maps::Scratch;
 use crate::spaces::Arena;
 
 const BITS: u32 = 12;
@@ -31,8 +32,11 @@ struct CachedRule {
 impl RuleCache {
     #[inline(always)]
     fn salted(&self, address: u64) -> u64 {
-        let is_common = address.wrapping_sub(self.common.start) < self.common.bytes;
-        address.wrapping_add(if is_common { self.common.salt } else { self.salt })
+        address.wrapping_add(if self.common.contains(address) {
+            self.common.salt
+        } else {
+            self.salt
+        })
     }
 
     #[inline(always)]
@@ -41,29 +45,34 @@ impl RuleCache {
         let cached = &self.all[hash::slot(salted_address, BITS)];
         (cached.salted_address == salted_address).then_some(cached.rule)
     }
+}
 
-    /// Looks in the arena if need be, where `space` is the position of the space at hand.
-    #[inline(always)]
-    pub fn find(&mut self, space: u32, address: u64) -> Result<PackedRule, Miss> {
-        let salted_address = self.salted(address);
-        let cached = &mut self.all[hash::slot(salted_address, BITS)];
-        if cached.salted_address != salted_address {
-            cached.rule = match search(space, address) {
-                NO_MAPPING => return Err(Miss::Mapping),
-                NO_TABLE => return Err(Miss::Table),
-                rule => PackedRule(rule),
-            };
-            cached.salted_address = salted_address;
-        }
-        Ok(cached.rule)
+/// Looks in the arena if need be.
+#[inline(always)]
+pub fn find(scratch: &mut Scratch, address: u64) -> Result<PackedRule, Miss> {
+    let salted_address = scratch.rules.salted(address);
+    let slot = hash::slot(salted_address, BITS);
+    if scratch.rules.all[slot].salted_address != salted_address {
+        let rule = match search(scratch, address) {
+            NO_MAPPING => return Err(Miss::Mapping),
+            NO_TABLE => return Err(Miss::Table),
+            rule => PackedRule(rule),
+        };
+        scratch.rules.all[slot] = CachedRule { salted_address, rule };
     }
+    Ok(scratch.rules.all[slot].rule)
 }
 
 #[inline(never)]
-fn search(space: u32, address: u64) -> u64 {
-    match arena::find_rule(&Arena, space, address) {
-        Ok(rule) => rule.0,
-        Err(Miss::Mapping) => NO_MAPPING,
-        Err(Miss::Table) => NO_TABLE,
-    }
+fn search(scratch: &Scratch, address: u64) -> u64 {
+    let rules = match scratch.walker.space {
+        0 if scratch.rules.common.contains(address) => scratch.young.rules,
+        // Only the recorder can tell that an address of a young process is in no code.
+        0 => return NO_TABLE,
+        space => match arena::find_rules(&Arena, space, address) {
+            Some(rules) => rules,
+            None => return NO_MAPPING,
+        },
+    };
+    arena::rule_in(&Arena, rules, address).map_or(NO_TABLE, |rule| rule.0)
 }

@@ -16,7 +16,7 @@ use crate::maps::{LANES, SCRATCH, Scratch, TARGETS, TURN, setting};
 use crate::primitives::{atomic_fetch_add, finish_increment, now_ns};
 use crate::spaces::{self, Arena};
 use crate::task::{Current, Task};
-use crate::{count, kin, spill, targets, walk};
+use crate::{count, kin, spill, targets, walk, young};
 
 const PERF_CONTEXT_KERNEL: u64 = -128_i64 as u64;
 
@@ -219,17 +219,22 @@ fn unwind(scratch: &mut Scratch) -> u32 {
     };
     if let Some(end) = without_user_frames {
         scratch.sample.key.generation = 0;
-        walk::start(scratch);
+        walk::start(scratch, 0);
         return end as u32;
     }
     let space = spaces::find(sample.key.pid, sample.incarnation);
-    if space == 0 {
-        scratch.walker.walk.cursor.address = registers.ip;
+    let mappings = if space != 0 {
+        let Space { generation, jvm, common, .. } = Space::read(&Arena, space);
+        (scratch.sample.key.generation, scratch.sample.jvm) = (generation, jvm);
+        scratch.rules.common = common;
+        generation.into()
+    } else if young::start_walk(scratch) {
+        scratch.sample.key.generation = 0;
+        scratch.young.stamp
+    } else {
+        scratch.walker.walk.cursor.address = scratch.sample.registers.ip;
         return End::UnknownCode as u32;
-    }
-    let Space { generation, jvm, common, .. } = Space::read(&Arena, space);
-    (scratch.sample.key.generation, scratch.sample.jvm) = (generation, jvm);
-    scratch.rules.common = common;
-    walk::start(scratch);
+    };
+    walk::start(scratch, mappings);
     walk::user_frames(space, scratch)
 }

@@ -10,6 +10,7 @@ use crate::maps::{Scratch, setting};
 use crate::primitives::{CONTINUE, STOP, anew, copy_user, load_unaligned, opaque, repeat};
 use crate::spaces::Arena;
 use crate::window::Window;
+use crate::{areas, rules, young};
 
 /// Each is verified on its own, so more would make loading slower.
 const PLAIN_FRAMES: usize = 8;
@@ -22,7 +23,8 @@ pub struct Walker {
     pub chain_id: u64,
     /// Derived from the generation and the epoch.
     pub epoch_salt: u64,
-    space: u32,
+    /// Its position, or 0 for a young process.
+    pub space: u32,
     end: u32,
     window: Window,
     jvm: Jvm,
@@ -33,11 +35,11 @@ pub struct Walker {
     _past_header: [u8; HEADER_MASK as usize + 9 - HEADER_BYTES],
 }
 
-/// Starts a chain with the sample's kernel frames.
+/// Starts a chain with the sample's kernel frames. `mappings` is the generation, or a young process's stamp.
 #[inline(always)]
-pub fn start(scratch: &mut Scratch) {
+pub fn start(scratch: &mut Scratch, mappings: u64) {
     let sample = &scratch.sample;
-    let salt = mix(mix(setting!(seed), sample.key.generation.into()), 0);
+    let salt = mix(mix(setting!(seed), mappings), 0);
     scratch.rules.salt = salt;
     scratch.walker.epoch_salt = mix(salt, sample.turn.epoch().into());
     scratch.walker.chain_id = scratch.walker.epoch_salt;
@@ -80,6 +82,12 @@ extern "C" fn copy_jvm_word(index: u32, scratch: &mut &mut Scratch) -> u64 {
 }
 
 extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
+    if areas::can_be_read()
+        && scratch.walker.space == 0
+        && !scratch.rules.common.contains(scratch.walker.walk.cursor.address)
+    {
+        young::follow(scratch);
+    }
     let scratch: *mut Scratch = *scratch;
     // SAFETY: `Live` touches every part of the scratch but the walk.
     let result = unsafe { (*scratch).walker.walk.advance(&mut Live(scratch)) };
@@ -128,7 +136,7 @@ impl Thread for Live {
     #[inline(always)]
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
         // SAFETY: see `next_frame`.
-        unsafe { (*self.0).rules.find((*self.0).walker.space, address) }
+        rules::find(unsafe { &mut *self.0 }, address)
     }
 
     #[inline(always)]

@@ -43,7 +43,8 @@ const ARCHITECTURES: [RandomThread; 2] =
 
 impl Thread for Machine {
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
-        arena::find_rule(&self.arena, SPACE, address)
+        let rules = arena::find_rules(&self.arena, SPACE, address).ok_or(Miss::Mapping)?;
+        arena::rule_in(&self.arena, rules, address)
     }
 
     fn stack_word(&mut self, address: u64) -> Option<u64> {

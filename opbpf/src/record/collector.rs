@@ -20,6 +20,7 @@ use crate::sampler::{
 };
 use crate::spaces::History;
 use crate::units::{Pid, Time};
+use crate::unwind::Catalog;
 
 const VISIT_INTERVAL: Duration = Duration::from_millis(25);
 /// Enough where the first sample of any new code wakes the recorder, and no JIT file may grow.
@@ -97,13 +98,15 @@ impl Collector {
         reads_labels: bool,
     ) -> Self {
         let Sampler { events, sideband, arena, processes, bpf, .. } = sampler;
-        let (counts, ring, blocked, attachments, kins) = match bpf {
-            Some(Bpf { tables, ring, blocked, attachments, familiar, .. }) => {
-                (Some(tables), Some(ring), blocked, Some(attachments), Some(Kins::new(familiar)))
+        let (counts, ring, blocked, attachments, shared) = match bpf {
+            Some(Bpf { tables, ring, blocked, attachments, familiar, catalog, .. }) => {
+                (Some(tables), Some(ring), blocked, Some(attachments), Some((familiar, catalog)))
             }
             None => (None, None, None, None, None),
         };
+        let (kins, catalog) = shared.map(|it| (Kins::new(it.0), Catalog::new(it.1))).unzip();
         let mut inbox = Inbox::new(counts, arena, processes, sideband, history, runtimes);
+        catalog.into_iter().for_each(|it| inbox.tables.list_files_in(it));
         inbox.labels = reads_labels.then(|| KnownLabels::new(kins));
         if let Some(mut off_cpu) = blocked.map(OffCpu::new) {
             off_cpu.switch(start, events.is_enabled);

@@ -297,6 +297,7 @@ impl Inbox {
     /// Evicts everything. What is still in use comes back with its next sample.
     fn clear_arena(&mut self) {
         self.publisher.withdraw_all();
+        self.tables.withdraw();
         self.counts.iter().for_each(CountTables::wait_for_samplers);
         self.tables.clear();
     }

@@ -6,6 +6,8 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 use memmap2::MmapOptions;
+use nix::unistd::{SysconfVar, sysconf};
+use opbpf_common::catalog::AreaLayout;
 use opbpf_common::kin::KinLayout;
 use opbpf_common::settings::KernelLayout;
 
@@ -48,25 +50,60 @@ pub fn kernel_layout() -> Result<KernelLayout> {
     read(layout)
 }
 
-/// A kernel without cgroups has none.
-pub fn kin_layout() -> Result<KinLayout> {
+/// What is not to be had is all zeros. So are the areas where kins are told, as the recorder must then
+/// see a spill of each process.
+pub fn sampler_layouts(tells_kins: bool) -> Result<(KernelLayout, KinLayout, AreaLayout)> {
     read(|bytes| {
         let btf = Btf::parse(bytes)?;
-        let offset = |name: &str, member: &str| btf.offset(btf.find_struct(name)?, member);
-        Ok(KinLayout {
-            task_cgroups: offset("task_struct", "cgroups")?,
-            task_fs: offset("task_struct", "fs")?,
-            css_set_subsys: offset("css_set", "subsys")?,
-            css_set_dfl_cgrp: offset("css_set", "dfl_cgrp")?,
-            css_cgroup: offset("cgroup_subsys_state", "cgroup")?,
-            css_parent: offset("cgroup_subsys_state", "parent")?,
-            cgroup_kn: offset("cgroup", "kn")?,
-            kernfs_node_name: offset("kernfs_node", "name")?,
-            fs_root: offset("fs_struct", "root")?,
-            file_inode: offset("file", "f_inode")?,
-            mm_exe_file: offset("mm_struct", "exe_file")?,
-            mm_env_start: offset("mm_struct", "env_start")?,
-        })
+        let (kin, areas) = match tells_kins {
+            true => (kin_layout(&btf).unwrap_or_default(), AreaLayout::default()),
+            false => (KinLayout::default(), area_layout(&btf).unwrap_or_default()),
+        };
+        Ok((layout_in(&btf)?, kin, areas))
+    })
+}
+
+/// It takes Linux 6.11, with CONFIG_PER_VMA_LOCK.
+fn area_layout(btf: &Btf<'_>) -> Result<AreaLayout> {
+    let offset = |name: &str, member: &str| btf.offset(btf.find_struct(name)?, member);
+    let (area, inode) = (btf.find_struct("vm_area_struct")?, btf.find_struct("inode")?);
+    let area_start = btf.offset(area, "vm_start")?;
+    let slots = [offset("maple_range_64", "slot")?, offset("maple_arange_64", "slot")?];
+    ensure!(slots == [128, 80] && btf.offset(area, "vm_end")? == area_start + 8, "it is unknown");
+    Ok(AreaLayout {
+        page_bytes: sysconf(SysconfVar::PAGE_SIZE)?.context("it has no pages")?.try_into()?,
+        mm_tree: offset("mm_struct", "mm_mt.ma_root")?,
+        mm_lock_seq: offset("mm_struct", "mm_lock_seq")?,
+        area_start,
+        area_mm: btf.offset(area, "vm_mm")?,
+        area_flags: btf.offset(area, "vm_flags")?,
+        area_pgoff: btf.offset(area, "vm_pgoff")?,
+        area_file: btf.offset(area, "vm_file")?,
+        file_inode: offset("file", "f_inode")?,
+        inode_ino: btf.offset(inode, "i_ino")?,
+        inode_sb: btf.offset(inode, "i_sb")?,
+        inode_ctime_sec: btf.offset(inode, "i_ctime_sec")?,
+        inode_ctime_nsec: btf.offset(inode, "i_ctime_nsec")?,
+        super_block_dev: offset("super_block", "s_dev")?,
+    })
+}
+
+/// A kernel without cgroups has none.
+fn kin_layout(btf: &Btf<'_>) -> Result<KinLayout> {
+    let offset = |name: &str, member: &str| btf.offset(btf.find_struct(name)?, member);
+    Ok(KinLayout {
+        task_cgroups: offset("task_struct", "cgroups")?,
+        task_fs: offset("task_struct", "fs")?,
+        css_set_subsys: offset("css_set", "subsys")?,
+        css_set_dfl_cgrp: offset("css_set", "dfl_cgrp")?,
+        css_cgroup: offset("cgroup_subsys_state", "cgroup")?,
+        css_parent: offset("cgroup_subsys_state", "parent")?,
+        cgroup_kn: offset("cgroup", "kn")?,
+        kernfs_node_name: offset("kernfs_node", "name")?,
+        fs_root: offset("fs_struct", "root")?,
+        file_inode: offset("file", "f_inode")?,
+        mm_exe_file: offset("mm_struct", "exe_file")?,
+        mm_env_start: offset("mm_struct", "env_start")?,
     })
 }
 
@@ -90,7 +127,10 @@ fn read<T>(layout: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
 }
 
 fn layout(bytes: &[u8]) -> Result<KernelLayout> {
-    let btf = Btf::parse(bytes)?;
+    layout_in(&Btf::parse(bytes)?)
+}
+
+fn layout_in(btf: &Btf<'_>) -> Result<KernelLayout> {
     let task = btf.find_struct("task_struct")?;
     let pid = btf.find_struct("pid")?;
     Ok(KernelLayout {

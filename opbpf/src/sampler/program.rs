@@ -57,6 +57,7 @@ pub struct Bpf {
     pub targets: TargetSet,
     /// The table of familiar kins.
     pub familiar: SharedWords,
+    pub catalog: SharedWords,
     pub blocked: Option<BlockedThreads>,
     pub attachments: Attachments,
     /// `None` if the kernel refuses it.
@@ -119,6 +120,7 @@ impl Program {
         let ring_bytes = (config.limits.ring_bytes)
             .unwrap_or((config.cpus.len() as u32).clamp(2, 32) << 22)
             .next_power_of_two();
+        let (layout, kin, areas) = btf::sampler_layouts(config.tells_kins)?;
         let settings = Settings {
             seed: fastrand::u64(..),
             spill_limit_bytes: u64::from(ring_bytes - ring_bytes / 4),
@@ -132,8 +134,9 @@ impl Program {
             kernel_frames: preflight::sysctl("perf_event_max_stack")
                 .map_or(MAX_KERNEL_FRAMES, |limit| MAX_KERNEL_FRAMES.min(limit as usize))
                 as u32,
-            layout: btf::kernel_layout()?,
-            kin: config.tells_kins.then(btf::kin_layout).and_then(Result::ok).unwrap_or_default(),
+            layout,
+            kin,
+            areas,
         };
         let all_entries =
             table_entries.checked_mul(2 * lanes).context("the tables are too large")?;
@@ -183,12 +186,14 @@ impl Program {
         let (processes, arena) = (share("PROCESSES")?, share("ARENA")?);
         let (holders, blocks, switch) = (share("HOLDERS")?, share("BLOCKS")?, share("SWITCH")?);
         let (targets, familiar) = (TargetSet::new(share("TARGETS")?), share("FAMILIAR")?);
+        let catalog = share("CATALOG")?;
         let bpf = Bpf {
             lookup: KernelLookup::load(&mut programs),
             blocked: off_cpu_event.map(|event| BlockedThreads { holders, blocks, switch, event }),
             tables: CountTables::new(turn, lanes, entries, table_entries, &cpus),
             targets,
             familiar,
+            catalog,
             ring: Ring::new(take_map(&mut programs, "RING")?)?,
             attachments: Attachments { programs, cpus, missed_forks: 0 },
         };

@@ -3,6 +3,7 @@
 //! meets on the way, and publishes the process, so that the kernel manages alone from then on.
 
 mod aarch64;
+mod catalog;
 mod dwarf;
 mod overlay;
 mod pointer_authentication;
@@ -18,6 +19,7 @@ use std::ops::Range;
 
 use opbpf_common::unwind::PackedRule;
 
+pub use self::catalog::Catalog;
 pub use self::overlay::Overlay;
 pub use self::pointer_authentication::code_address_mask;
 pub use self::publisher::Publisher;

@@ -6,9 +6,11 @@ use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
 use opbpf_common::arena::{self, CHUNK_BITS, CommonCode, Directory, Range, Rules};
+use opbpf_common::catalog::{Identity, Listing};
 use opbpf_common::hash;
 use opbpf_common::unwind::{End, Miss, PackedRule, Rule};
 
+use super::catalog::{self, Catalog};
 use super::rows;
 use crate::image::{Image, ImageFile, Machine};
 use crate::sampler::SharedWords;
@@ -33,7 +35,8 @@ pub struct Tables {
     /// Random, and new whenever positions are given out again.
     seed: u64,
     /// By the serial number of an image.
-    directories: HashMap<u64, (Weak<Image>, Directory)>,
+    directories: HashMap<u64, Known>,
+    catalog: Option<Catalog>,
     /// Images that samples have reached for the first time.
     newly_used: Vec<Arc<Image>>,
     /// The serial numbers of those that have a directory, and no chunk yet.
@@ -43,22 +46,42 @@ pub struct Tables {
     recent: Vec<Option<(u64, FileOffset, PackedRule)>>,
 }
 
+struct Known {
+    image: Weak<Image>,
+    directory: Directory,
+    identity: Identity,
+    /// The position of its [`Listing`].
+    listing: u32,
+}
+
 impl Tables {
     pub fn new(arena: SharedWords) -> Self {
+        let (directories, catalog, newly_used, unused) = Default::default();
+        let (recent, seed) = (vec![None; 1 << RECENT_BITS], fastrand::u64(1..));
         // Position 0 stands for none.
-        let (directories, newly_used, unused) = Default::default();
-        let recent = vec![None; 1 << RECENT_BITS];
-        Self { arena, used: 1, seed: fastrand::u64(..), directories, newly_used, unused, recent }
+        Self { arena, used: 1, seed, directories, catalog, newly_used, unused, recent }
+    }
+
+    pub fn list_files_in(&mut self, catalog: Catalog) {
+        self.catalog.insert(catalog).open(self.seed);
+    }
+
+    /// Keeps young processes from reaching the arena, until [`Self::clear`].
+    pub fn withdraw(&self) {
+        self.catalog.iter().for_each(Catalog::close);
     }
 
     pub fn clear(&mut self) {
-        (self.used, self.seed) = (1, fastrand::u64(..));
+        (self.used, self.seed) = (1, fastrand::u64(1..));
         self.directories.clear();
         self.recent.fill(None);
+        self.catalog.iter().for_each(|it| it.open(self.seed));
     }
 
     pub fn forget_closed_images(&mut self) {
-        self.directories.retain(|_, (image, _)| image.strong_count() > 0);
+        for (_, closed) in self.directories.extract_if(|_, it| it.image.strong_count() == 0) {
+            self.catalog.iter().for_each(|it| it.remove(closed.identity, closed.listing));
+        }
         self.unused.retain(|serial| self.directories.contains_key(serial));
     }
 
@@ -80,8 +103,9 @@ impl Tables {
     pub(super) fn rules(&mut self, code: &Code) -> Result<Rules, Full> {
         let fixed = |rule: Rule| Ok(Rules::Fixed(rule.pack()));
         let Code::File { image, base } = code else { return fixed(Rule::Generated) };
-        if let Some((_, directory)) = self.directories.get(&image.serial) {
-            return Ok(Rules::File { base: base.0, directory: *directory });
+        if let Some(known) = self.directories.get(&image.serial) {
+            self.catalog.iter().for_each(|it| it.enter(known.identity, known.listing));
+            return Ok(Rules::File { base: base.0, directory: known.directory });
         }
         let Some(file) = &image.file else { return fixed(Rule::Stop(End::UnreadableFile)) };
         let layout = match file.layout() {
@@ -101,7 +125,11 @@ impl Tables {
         let chunks = end.div_ceil(1 << CHUNK_BITS).min(MAX_CHUNKS);
         let position = self.store(&vec![0; chunks as usize])?;
         let directory = Directory { position, chunks: chunks as u32 };
-        self.directories.insert(image.serial, (Arc::downgrade(image), directory));
+        let identity = catalog::identity(file.contents.metadata());
+        let listing = self.store(&Listing { identity, directory }.encode())?;
+        self.catalog.iter().for_each(|it| it.enter(identity, listing));
+        let known = Known { image: Arc::downgrade(image), directory, identity, listing };
+        self.directories.insert(image.serial, known);
         self.unused.insert(image.serial);
         Ok(Rules::File { base: base.0, directory })
     }
@@ -109,9 +137,7 @@ impl Tables {
     pub(super) fn common_code(&self, ranges: &[Range]) -> CommonCode {
         let of_file = |range: &Range| {
             let Rules::File { base, directory } = range.rules else { return None };
-            let salt = hash::mix(hash::mix(self.seed, directory.position.into()), self.seed);
-            let (start, bytes) = (range.start, range.end - range.start);
-            Some(CommonCode { start, bytes, salt: salt.wrapping_sub(base) })
+            Some(CommonCode::new(range.start..range.end, base, directory.encode(), self.seed))
         };
         ranges.iter().filter_map(of_file).max_by_key(|it| it.bytes).unwrap_or_default()
     }

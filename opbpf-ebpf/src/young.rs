@@ -1,0 +1,83 @@
+//! Finds the code of a young process that is not published, through the [`opbpf_common::catalog`]. Most processes
+//! of a build or a script end young, and to publish each would cost more than all its samples.
+
+use opbpf_common::arena::{self, CommonCode};
+use opbpf_common::catalog::{Listing, SEED_SET};
+use opbpf_common::hash::mix;
+
+use crate::areas::{self, Node};
+use crate::maps::{CATALOG, Scratch};
+use crate::primitives::opaque;
+use crate::spaces::Arena;
+use crate::task::{Current, Task};
+
+/// A published process takes less for each sample, and its samples repeat more.
+const YOUTH_NS: u64 = 200_000_000;
+const RECENT: usize = 4;
+
+#[repr(C)]
+pub struct Young {
+    /// Tells apart all processes, all states of their mappings, and all fillings of the arena.
+    pub stamp: u64,
+    memory: u64,
+    seed: u64,
+    /// What [`arena::rule_in`] needs for the code that the rule cache has as common.
+    pub rules: [u64; 2],
+    found: u64,
+    recent: [Code; RECENT],
+    node: Node,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Code {
+    range: CommonCode,
+    rules: [u64; 2],
+}
+
+/// Returns whether the sample's process can be walked so.
+#[inline(always)]
+pub fn start_walk(scratch: &mut Scratch) -> bool {
+    let (sample, young) = (&scratch.sample, &mut scratch.young);
+    if !areas::can_be_read() || sample.time_ns.wrapping_sub(Current::get().start_ns()) > YOUTH_NS {
+        return false;
+    }
+    young.seed = CATALOG.get(SEED_SET).map_or(0, |set| set[0]);
+    young.memory = Task::current().memory();
+    let stamp = mix(mix(young.seed, sample.incarnation), areas::version(young.memory).into());
+    if core::mem::replace(&mut young.stamp, stamp) != stamp {
+        young.recent.iter_mut().for_each(|code| code.range.bytes = 0);
+    }
+    scratch.rules.common.bytes = 0;
+    young.seed != 0
+}
+
+/// Makes the code at the walk's next address the common code of the rule cache, if it has tables.
+#[inline(never)]
+pub fn follow(scratch: &mut Scratch) {
+    let (address, young) = (scratch.walker.walk.cursor.address, &mut scratch.young);
+    let known = young.recent.iter().position(|code| code.range.contains(address));
+    if let Some(index) = known.map(|index| index as u64).or_else(|| discover(young, address)) {
+        let code = &young.recent[opaque(index) as usize % RECENT];
+        (scratch.rules.common, young.rules) = (code.range, code.rules);
+    }
+}
+
+/// Returns its place among the recent ones.
+#[inline(always)]
+fn discover(young: &mut Young, address: u64) -> Option<u64> {
+    let area = areas::find(young.memory, address, &mut young.node)?;
+    let (set, tag) = area.file.place();
+    let (_, position) =
+        CATALOG.get(set)?.iter().map(|slot| arena::split(*slot)).find(|slot| slot.0 == tag)?;
+    let directory = Listing::directory_of(&Arena, position, area.file);
+    if directory == 0 {
+        return None;
+    }
+    young.found += 1;
+    young.recent[opaque(young.found) as usize % RECENT] = Code {
+        range: CommonCode::new(area.start..area.end, area.base, directory, young.seed),
+        rules: [area.base, directory],
+    };
+    Some(young.found)
+}
