@@ -93,8 +93,12 @@ const NATIVE_FIGURES: &[Figure<Round>] = &[
         0.05,
     ),
     shown("CPU of a recording without samples (s)", |it| it.fixed_s),
-    shown("... with the BPF programs', as a ratio: the floor", |it| {
+    shown("... with the BPF programs', as a ratio", |it| {
         (it.fixed_s + it.bpf_s) / it.perf_dwarf.cpu_s()
+    }),
+    shown("CPU of a recording and a report at 100 Hz (s)", |it| it.sparse_s),
+    shown("... with the BPF programs' at 10 kHz, as a ratio: the floor", |it| {
+        (it.sparse_s + it.bpf_s) / it.perf_dwarf.cpu_s()
     }),
     shown("CPU of `perf record -g` and `perf script` (s)", |it| it.perf_g.cpu_s()),
     judged(

@@ -17,6 +17,7 @@ use crate::shell::{Run, target_folder, workspace};
 use crate::trial::cpu_s;
 
 const FREQUENCY_HZ: u64 = 10_000;
+const SPARSE_HZ: u64 = FREQUENCY_HZ / 100;
 /// With `main`, the three frames above it and the leaf, this makes 35.
 const C_DEPTH: &str = "30";
 const C_MILLISECONDS: &str = "1000";
@@ -39,6 +40,8 @@ pub struct Round {
     pub perf_g: Profiled,
     /// The CPU time of a recording of nothing.
     pub fixed_s: f64,
+    /// That of recording and reporting Python with a hundredth of the samples.
+    pub sparse_s: f64,
     pub opbpf_true_s: f64,
     pub perf_true_s: f64,
 }
@@ -91,10 +94,8 @@ impl Bench {
         let (baseline_us, c_us) = self.c_pairs_us()?;
         let python_us = self.sampler_us(&self.python)?;
 
-        let (recorder, programs, totals) = self.record(&[], &self.python)?;
+        let (recorder, programs, totals) = self.record(FREQUENCY_HZ, &[], &self.python)?;
         let (bpf_s, maps_mb) = (programs.seconds()?, programs.map_bytes()? / 1e6);
-        let report =
-            usage::wait(self.command(&self.opbpf).args(["report", "--format=folded"]).spawn()?)?;
         Ok(Round {
             baseline_us,
             c_us,
@@ -104,13 +105,14 @@ impl Bench {
             whole_percent: 100.0 * number(&totals, "whole")? / number(&totals, "taken")?,
             opbpf: Profiled {
                 recorder,
-                report_s: report.cpu_s,
+                report_s: self.folded_s()?,
                 file_mb: self.take_file_mb("opbpf.data")?,
             },
             warm_share: self.warm_share()?,
             perf_dwarf: self.perf("--call-graph=dwarf")?,
             perf_g: self.perf("-g")?,
             fixed_s: self.fixed_s()?,
+            sparse_s: self.record(SPARSE_HZ, &[], &self.python)?.0.cpu_s + self.folded_s()?,
             opbpf_true_s: self.start_up_s(&self.opbpf.display().to_string())?,
             perf_true_s: self.start_up_s("perf")?,
         })
@@ -139,10 +141,15 @@ impl Bench {
     }
 
     /// Returns the recorder's usage, its BPF programs, and the sample totals.
-    fn record(&self, options: &[&str], workload: &[String]) -> Result<(Usage, Programs, Value)> {
+    fn record(
+        &self,
+        rate_hz: u64,
+        options: &[&str],
+        workload: &[String],
+    ) -> Result<(Usage, Programs, Value)> {
         let mut recorder = self.command(&self.opbpf);
         recorder
-            .args(["record", "-F", &FREQUENCY_HZ.to_string()])
+            .args(["record", "-F", &rate_hz.to_string()])
             .args(options)
             .arg("--")
             .args(workload);
@@ -157,11 +164,17 @@ impl Bench {
         Ok((usage, programs, serde_json::from_str::<Value>(&report)?["totals"].take()))
     }
 
+    /// The CPU time of a folded report of the last recording.
+    fn folded_s(&self) -> Result<f64> {
+        Ok(usage::wait(self.command(&self.opbpf).args(["report", "--format=folded"]).spawn()?)?
+            .cpu_s)
+    }
+
     /// All BPF time, spills included, over the samples taken. The workload and the event are on one
     /// CPU, so that runs on an idle one do not count.
     fn sampler_us(&self, workload: &[String]) -> Result<f64> {
         let pinned = [&["taskset", "-c", "0"].map(String::from), workload].concat();
-        let (_, programs, totals) = self.record(&["-C", "0"], &pinned)?;
+        let (_, programs, totals) = self.record(FREQUENCY_HZ, &["-C", "0"], &pinned)?;
         Ok(programs.seconds()? * 1e6 / number(&totals, "taken")?)
     }
 
