@@ -78,6 +78,11 @@ fn little_unwind_memory_costs_spills_and_no_stacks() {
     totals.assert_whole(0.99);
     assert!(totals.spilled > 60, "nothing was evicted");
 
+    // Young processes reach the tables without being published.
+    scene.compile("repeat", "repeat.c");
+    scene.run("opbpf record --unwind-memory 192K -- ./repeat 40 2 /usr/bin/python3 -c pass");
+    scene.totals().assert_whole(0.99);
+
     let said = scene.run(&format!("opbpf record --unwind-memory 4K -- {python}")).stderr;
     assert!(
         scene.totals().cut("unwind memory full") > 500 && said.contains("Raise --unwind-memory"),

@@ -51,6 +51,33 @@ pub(super) const CASES: &[Case] = &[
         },
     },
     Case {
+        name: "young processes do not spill, though they swap libraries and a file is overwritten",
+        programs: &[
+            ("swap", "swap.c -DTURNS=1"),
+            ("repeat", "repeat.c"),
+            ("first.so", "library.c -shared -fPIC -DNAME=in_one -DPADDING=200"),
+            ("second.so", "library.c -shared -fPIC -DNAME=in_two -DPADDING=600"),
+            ("third.so", "library.c -shared -fPIC -DNAME=in_new -DPADDING=900"),
+        ],
+        script: "runs='./repeat 30 1 ./swap ./first.so ./second.so'
+                 opbpf record --engine bpf -- sh -c \"$runs; sleep 0.3; cat third.so >first.so; $runs\"",
+        check: |scene, run| {
+            let stacks = scene.stacks("");
+            for (which, function, part) in
+                [("first", "in_one", 0.5), ("first", "in_new", 0.5), ("second", "in_two", 1.0)]
+            {
+                let right = stacks.whole_with(&format!("main;run_{which};library_run;{function}"));
+                assert_eq!(right, stacks.count(|it| it.has(function)), "{stacks:#?}");
+                let all_due = due(run.told(&format!("{which}_ns")), 999);
+                assert_share(function, right, part * all_due, 0.85..=1.15);
+            }
+            // Linux 6.1 does not count the changes of a process's mappings.
+            if !scene.json("")["recording"]["kernel"].as_str().unwrap().starts_with("6.1.") {
+                assert_share("spills a process", scene.totals().spilled, 60.0, 0.0..=0.9);
+            }
+        },
+    },
+    Case {
         name: "programs that exec each other keep their names",
         programs: &[
             ("one", "relay.c -no-pie -DNAME=in_one"),

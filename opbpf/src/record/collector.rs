@@ -23,7 +23,7 @@ use crate::units::{Pid, Time};
 use crate::unwind::Catalog;
 
 const VISIT_INTERVAL: Duration = Duration::from_millis(25);
-/// Enough where the first sample of any new code wakes the recorder, and no JIT file may grow.
+/// Enough where the first sample of any new file wakes the recorder, and no JIT file may grow.
 const QUIET_VISIT_INTERVAL: Duration = Duration::from_millis(100);
 /// Code that replaces other code unannounced cuts stacks until the next visit, so about this many.
 const QUIET_PERIODS: u32 = 10;

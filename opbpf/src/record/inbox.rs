@@ -75,7 +75,6 @@ impl Inbox {
 
     pub fn catch_up(&mut self) {
         let batch = self.sideband.read(|pid| self.history.knows(pid));
-        let mut changed = Vec::new();
         for (time, change) in batch.changes {
             if let Change::MainThreadExit { pid } = change {
                 self.note_if_abandoned(pid);
@@ -83,15 +82,7 @@ impl Inbox {
             if let Change::KernelCode(code) = change {
                 self.kernel_code.push(code);
             } else if let Some(space) = self.history.apply(time, change) {
-                changed.push(space.pid);
-            }
-        }
-        changed.sort_unstable();
-        changed.dedup();
-        for pid in changed {
-            match self.history.living_space(pid) {
-                Some(space) => self.publisher.follow(space, &mut self.tables),
-                None => self.publisher.withdraw(pid),
+                self.publisher.withdraw_if_changed(space);
             }
         }
         if let Some(since) = batch.lost_since {

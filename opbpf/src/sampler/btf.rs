@@ -53,13 +53,12 @@ pub fn kernel_layout() -> Result<KernelLayout> {
 /// What is not to be had is all zeros. So are the areas where kins are told, as the recorder must then
 /// see a spill of each process.
 pub fn sampler_layouts(tells_kins: bool) -> Result<(KernelLayout, KinLayout, AreaLayout)> {
-    read(|bytes| {
-        let btf = Btf::parse(bytes)?;
+    read(|btf| {
         let (kin, areas) = match tells_kins {
-            true => (kin_layout(&btf).unwrap_or_default(), AreaLayout::default()),
-            false => (KinLayout::default(), area_layout(&btf).unwrap_or_default()),
+            true => (kin_layout(btf).unwrap_or_default(), AreaLayout::default()),
+            false => (KinLayout::default(), area_layout(btf).unwrap_or_default()),
         };
-        Ok((layout_in(&btf)?, kin, areas))
+        Ok((layout(btf)?, kin, areas))
     })
 }
 
@@ -107,7 +106,8 @@ fn kin_layout(btf: &Btf<'_>) -> Result<KinLayout> {
     })
 }
 
-fn read<T>(layout: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+fn read<T>(layout: impl FnOnce(&Btf<'_>) -> Result<T>) -> Result<T> {
+    let layout = |bytes: &[u8]| layout(&Btf::parse(bytes)?);
     let mut file = File::open(PATH).with_context(|| {
         format!(
             "the kernel has no BTF at {PATH}. Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as \
@@ -126,11 +126,7 @@ fn read<T>(layout: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     layout.with_context(|| format!("cannot use the kernel's BTF, {PATH}"))
 }
 
-fn layout(bytes: &[u8]) -> Result<KernelLayout> {
-    layout_in(&Btf::parse(bytes)?)
-}
-
-fn layout_in(btf: &Btf<'_>) -> Result<KernelLayout> {
+fn layout(btf: &Btf<'_>) -> Result<KernelLayout> {
     let task = btf.find_struct("task_struct")?;
     let pid = btf.find_struct("pid")?;
     Ok(KernelLayout {
@@ -265,6 +261,7 @@ mod tests {
     #[test]
     fn damaged_btf_is_an_error_and_never_a_panic() {
         let mut bytes = std::fs::read(PATH).unwrap();
+        let layout = |bytes: &[u8]| layout(&Btf::parse(bytes)?);
         let whole = layout(&bytes).unwrap();
         assert_eq!(whole.task_tgid, whole.task_pid + 4);
         let mut random = fastrand::Rng::with_seed(1);

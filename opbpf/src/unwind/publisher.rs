@@ -23,7 +23,6 @@ pub struct Publisher {
 
 struct Publication {
     space: u64,
-    incarnation: u64,
     /// The counters of the space's timeline when it was published.
     changes: u64,
     removals: u64,
@@ -73,8 +72,7 @@ impl Publisher {
             // The sampler uses 0 for none.
             None => self.last_generation.checked_add(1).unwrap_or(1),
         };
-        let incarnation = spill.incarnation;
-        let slot_value = store(space, overlay, incarnation, generation, tables)?;
+        let slot_value = store(space, overlay, spill.incarnation, generation, tables)?;
         let all_started_by = &self.slots.words()[(PROCESS_SETS - 1) * PROCESS_WAYS];
         all_started_by.fetch_max(spill.head.time_ns, Ordering::Relaxed);
         slot.store(slot_value, Ordering::Release);
@@ -86,7 +84,6 @@ impl Publisher {
         let (changes, removals) = (mappings.changes(), mappings.removals());
         let publication = Publication {
             space: space.serial,
-            incarnation,
             changes,
             removals,
             overlay_version: overlay.version,
@@ -98,33 +95,6 @@ impl Publisher {
             self.generations.entry(replaced.generation).and_modify(|it| it.in_use_at = Time::now());
         }
         Ok(())
-    }
-
-    /// If a published process has only mapped more files, as one does while it starts, tells the kernel
-    /// of them, which saves spills. After any other change, does [`Self::withdraw_if_changed`].
-    pub fn follow(&mut self, space: &Space, tables: &mut Tables) {
-        if self.extend(space, tables).is_none() {
-            self.withdraw_if_changed(space);
-        }
-    }
-
-    fn extend(&mut self, space: &Space, tables: &mut Tables) -> Option<()> {
-        let (known, mappings) = (self.published.get(&space.pid)?, &space.mappings);
-        let slot = self.owned_by(space.pid, space.pid.0)?;
-        // It takes a spill to find the runtime behind generated code.
-        let has_only_grown = (known.space, known.removals) == (space.serial, mappings.removals())
-            && known.changes != mappings.changes()
-            && known.overlay_version == 0
-            && !space.has_generated_code();
-        let Publication { incarnation, generation, slot_value: old, .. } = *known;
-        has_only_grown.then_some(())?;
-        let new = store(space, &Overlay::default(), incarnation, generation, tables).ok()?;
-        // The kernel may withdraw the old list at any moment, for a change that is not known here yet.
-        slot.compare_exchange(old, new, Ordering::Release, Ordering::Relaxed).ok()?;
-        self.generations.get_mut(&generation)?.known_until = mappings.changed_at();
-        let known = self.published.get_mut(&space.pid)?;
-        (known.changes, known.slot_value) = (mappings.changes(), new);
-        Some(())
     }
 
     /// Makes the process spill again if its mappings are no longer those that were published.
