@@ -1,5 +1,9 @@
 //! Threads and processes that are gone before other profilers notice them.
 
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
 use crate::support::{Finished, Scene, assert_share, due};
 
 const FREQUENCY_HZ: u64 = 1999;
@@ -98,4 +102,39 @@ fn a_parallel_make_has_whole_stacks() {
             "no sample of {program}"
         );
     }
+}
+
+#[test]
+fn a_known_program_keeps_its_name_in_an_overlay_that_ends_with_it() {
+    let scene = Scene::new();
+    scene.run("mkdir lower empty both");
+    scene.compile("lower/worker", "worker.c").compile("repeat", "repeat.c");
+    let inside = "mount -t overlay -o lowerdir=lower:empty none both; exec both/worker 20";
+    let script = format!("lower/worker 100 >/dev/null; ./repeat 20 1 unshare -m sh -ec '{inside}'");
+    let run = scene.run(&format!("opbpf record -- sh -c \"{script}\""));
+    let all_due = due(run.told("work_ns"), 999) + 100.0;
+    assert_share("named", scene.stacks("").whole_with("main;work"), all_due, 0.9..=1.1);
+}
+
+#[test]
+fn the_children_of_a_process_whose_fork_was_lost_have_names() {
+    let scene = Scene::new();
+    scene.compile("worker", "worker.c").compile("repeat", "repeat.c");
+    let script = "./worker 100 >/dev/null; echo ready 1; read
+                  ./repeat 2000 1 true
+                  sh -c \"echo forked 1; read line; exec ./repeat 6 1 ./worker 150\"; true";
+    let mut recorder = scene
+        .start(&format!("opbpf record -F 199 -- taskset -c 0 bash -c '{script}'"))
+        .with_number("ready");
+    std::thread::sleep(Duration::from_millis(200));
+    recorder.signal(Signal::SIGSTOP);
+    recorder.take_turn("forked");
+    recorder.signal(Signal::SIGCONT);
+    scene
+        .run("timeout 30 sh -c 'until opbpf report | grep -q \"fell behind\"; do sleep 0.1; done'");
+    recorder.type_in("\n");
+    let run = recorder.finish().succeeded();
+    // A process's first sample has its mappings read, and comes before them.
+    let all_due = due(run.told("work_ns"), 199) + 20.0;
+    assert_share("named", scene.stacks("").whole_with("main;work"), all_due, 0.9..=1.1);
 }

@@ -75,6 +75,9 @@ pub struct AreaLayout {
     pub area_pgoff: u32,
     pub area_file: u32,
     pub file_inode: u32,
+    pub file_mount: u32,
+    /// From the `vfsmount` within a `mount` to that one's namespace.
+    pub mount_namespace: u32,
     pub inode_ino: u32,
     pub inode_sb: u32,
     pub inode_ctime_sec: u32,

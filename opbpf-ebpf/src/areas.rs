@@ -10,6 +10,8 @@ use crate::primitives::{copy_kernel, opaque, read_kernel};
 const VM_EXEC: u64 = 4;
 /// From Linux 6.13 on, this bit of the nanoseconds tells whether anyone has asked for them.
 const I_CTIME_QUERIED: u32 = 1 << 31;
+/// The namespace of the mounts through which overlayfs opens the files below it.
+const MNT_NS_INTERNAL: u64 = -22_i64 as u64;
 
 /// Enough for several hundred areas.
 const MAX_HEIGHT: usize = 3;
@@ -78,6 +80,12 @@ fn describe(area: u64, memory: u64, address: u64) -> Option<Area> {
     let (owner, flags, file): (u64, u64, u64) =
         (member!(area, area_mm), member!(area, area_flags), member!(area, area_file));
     if owner != memory || !(start..end).contains(&address) || flags & VM_EXEC == 0 || file == 0 {
+        return None;
+    }
+    // The recorder is told of the overlay's file, which it can open only while the process lives.
+    let mount: u64 = member!(file, file_mount);
+    let namespace: u64 = member!(mount, mount_namespace);
+    if namespace == MNT_NS_INTERNAL {
         return None;
     }
     let (page, inode): (u64, u64) = (member!(area, area_pgoff), member!(file, file_inode));

@@ -1,14 +1,14 @@
 //! What a CPU has read of Java frames. A JVM reuses the addresses of code and of methods, so a note
 //! holds only while that cannot have happened:
 //!
-//! - until the next garbage collection starts, where only a collection frees either. One that is
-//!   under way keeps whatever is on a stack;
-//! - elsewhere, while its frame is met again in every millisecond. That is too short to end its last
-//!   call, free it, and run another in its place.
+//! - on compiled code, until the next garbage collection starts, where only a collection frees code.
+//!   One that is under way keeps whatever has been on a stack;
+//! - otherwise, while its frame is met again in every millisecond. That is too short to end its last
+//!   call, free it, and run another in its place. A redefined method can go at any time in a collection.
 
 use opbpf_common::hash::{self, mix};
 
-use crate::primitives::copy_user;
+use crate::primitives::{copy_user, opaque};
 
 const BITS: u32 = 12;
 const PATIENCE_NS: u64 = 1_000_000;
@@ -19,10 +19,17 @@ const LONG_LIFE_BITS: u32 = 31;
 
 #[repr(C)]
 pub struct Notes {
-    salt: u64,
     now_ns: u64,
-    patience_ns: u64,
+    /// For code, and for methods, whose addresses come inverted.
+    terms: [Term; 2],
     all: [Note; 1 << BITS],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Term {
+    salt: u64,
+    patience_ns: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -39,21 +46,25 @@ impl Notes {
     /// [`Jvm::collections`]: opbpf_common::unwind::hotspot::Jvm::collections
     #[inline(always)]
     pub fn start_walk(&mut self, salt: u64, now_ns: u64, counter: u64) {
+        let short = Term { salt: mix(salt, now_ns >> LIFE_BITS), patience_ns: PATIENCE_NS };
+        (self.now_ns, self.terms) = (now_ns, [short; 2]);
         let mut collections = 0_u32;
-        let (period, patience_ns) = match counter != 0 && copy_user(&mut collections, counter) {
-            true => {
-                (mix(!salt, (now_ns >> LONG_LIFE_BITS) << 32 | u64::from(collections)), u64::MAX)
-            }
-            false => (now_ns >> LIFE_BITS, PATIENCE_NS),
-        };
-        (self.salt, self.now_ns, self.patience_ns) = (mix(salt, period), now_ns, patience_ns);
+        if counter != 0 && copy_user(&mut collections, counter) {
+            let period = (now_ns >> LONG_LIFE_BITS) << 32 | u64::from(collections);
+            self.terms[0] = Term { salt: mix(!salt, period), patience_ns: u64::MAX };
+        }
+    }
+
+    #[inline(always)]
+    fn term(&self, address: u64) -> Term {
+        self.terms[(opaque(address) >> 63) as usize]
     }
 
     #[inline(always)]
     pub fn recall(&mut self, address: u64) -> Option<[u64; 2]> {
-        let note = &mut self.all[hash::slot(address, BITS)];
-        let is_fresh = note.salted_address == address ^ self.salt
-            && self.now_ns.wrapping_sub(note.last_met_ns) < self.patience_ns;
+        let (term, note) = (self.term(address), &mut self.all[hash::slot(address, BITS)]);
+        let is_fresh = note.salted_address == address ^ term.salt
+            && self.now_ns.wrapping_sub(note.last_met_ns) < term.patience_ns;
         is_fresh.then(|| {
             note.last_met_ns = self.now_ns;
             note.facts
@@ -62,7 +73,7 @@ impl Notes {
 
     #[inline(always)]
     pub fn note(&mut self, address: u64, facts: [u64; 2]) {
-        let (salted_address, last_met_ns) = (address ^ self.salt, self.now_ns);
+        let (salted_address, last_met_ns) = (address ^ self.term(address).salt, self.now_ns);
         self.all[hash::slot(address, BITS)] = Note { salted_address, last_met_ns, facts };
     }
 }

@@ -111,7 +111,8 @@ pub trait Thread {
     /// A word of what was last loaded, at any alignment.
     fn header_word(&self, offset: u16) -> u64;
 
-    /// What was noted of the Java code or the method at `address`, if the JVM cannot have freed that since.
+    /// What was noted of the Java code at `address`, or of the method at its inverse, if the JVM cannot
+    /// have freed that since.
     #[inline(always)]
     fn recall(&mut self, _address: u64) -> Option<[u64; 2]> {
         None

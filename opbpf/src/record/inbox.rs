@@ -95,6 +95,8 @@ impl Inbox {
     /// Makes up for changes from `since` on that were not reported.
     pub fn recover(&mut self, since: Time) {
         self.history.recover(since);
+        // Only their spills tell of the descendants of a process whose fork was lost.
+        self.tables.end_catalog();
         self.publisher.withdraw_all();
     }
 

@@ -79,6 +79,9 @@ fn area_layout(btf: &Btf<'_>) -> Result<AreaLayout> {
         area_pgoff: btf.offset(area, "vm_pgoff")?,
         area_file: btf.offset(area, "vm_file")?,
         file_inode: offset("file", "f_inode")?,
+        file_mount: offset("file", "f_path.mnt")?,
+        mount_namespace: (offset("mount", "mnt_ns")?.checked_sub(offset("mount", "mnt")?))
+            .context("it is unknown")?,
         inode_ino: btf.offset(inode, "i_ino")?,
         inode_sb: btf.offset(inode, "i_sb")?,
         inode_ctime_sec: btf.offset(inode, "i_ctime_sec")?,

@@ -11,7 +11,7 @@ use crate::sampler::SharedWords;
 
 pub struct Catalog(SharedWords);
 
-/// On btrfs and overlayfs, `stat` gives another device than the inode has. The sampler never finds
+/// On btrfs, `stat` gives another device than the inode has. The sampler never finds
 /// such a file, so it spills, and the recorder is woken in time to open the file through the process.
 pub(super) fn identity(file: &Metadata) -> Identity {
     Identity {

@@ -66,6 +66,11 @@ impl Tables {
         self.catalog.insert(catalog).open(self.seed);
     }
 
+    /// From now on, every new process spills.
+    pub fn end_catalog(&mut self) {
+        self.catalog.take().inspect(Catalog::close);
+    }
+
     /// Keeps young processes from reaching the arena, until [`Self::clear`].
     pub fn withdraw(&self) {
         self.catalog.iter().for_each(Catalog::close);

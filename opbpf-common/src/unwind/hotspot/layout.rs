@@ -26,8 +26,8 @@ pub struct Jvm {
     /// The lowest address of all heaps.
     pub code_cache: u64,
     pub heaps: [CodeHeap; MAX_HEAPS],
-    /// The address of its 32-bit count of garbage collections, if only a collection frees its code
-    /// and its methods. Otherwise 0.
+    /// The address of its 32-bit count of garbage collections, if only a collection frees its code.
+    /// Otherwise 0.
     pub collections: u64,
     pub block_used: u16,
     pub block_blob: u16,
