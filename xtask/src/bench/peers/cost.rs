@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::profilers::{Profiler, Report, SAMPLER_ALONE, Target};
+use super::profilers::{Profiler, Report, Target};
 use crate::bench::bpf_time;
 
-#[derive(Default)]
 pub struct Cost {
     /// The work's CPU time multiplied by the rate.
     pub due: f64,
@@ -19,10 +18,6 @@ pub struct Cost {
 }
 
 pub fn measure(profiler: &Profiler, target: Target, length: Duration) -> Result<Cost> {
-    // It would get no tables. Its copy of the work must still do as much as the others.
-    if profiler.name == SAMPLER_ALONE {
-        return target.worker.keep_busy(length).map(|()| Cost::default());
-    }
     // Keeping this account takes time too, so it is off during the turns.
     let _statistics = bpf_time::enable()?;
     let mut session = (profiler.attach)(target)?;

@@ -26,10 +26,9 @@ pub struct Profiler {
 
 pub const OPBPF: &str = "opbpf";
 pub const PERF_G: &str = "perf -g";
-pub const SAMPLER_ALONE: &str = "sampler alone";
-pub const FLOORS: [&str; 3] = [SAMPLER_ALONE, "stack read", "empty BPF"];
+pub const FLOORS: [&str; 2] = ["stack read", "empty BPF"];
 
-pub static PROFILERS: [Profiler; 8] = [
+pub static PROFILERS: [Profiler; 7] = [
     Profiler { name: OPBPF, only_jvm: false, attach: opbpf::attach },
     Profiler { name: PERF_G, only_jvm: false, attach: |it| perf::attach(it, "-g") },
     Profiler {
@@ -39,9 +38,8 @@ pub static PROFILERS: [Profiler; 8] = [
     },
     Profiler { name: "bpftrace", only_jvm: false, attach: bpftrace::attach },
     Profiler { name: "async-profiler", only_jvm: true, attach: async_profiler::attach },
-    Profiler { name: FLOORS[0], only_jvm: false, attach: opbpf::attach_sampler_alone },
-    Profiler { name: FLOORS[1], only_jvm: false, attach: |it| floor::attach(it, "read_stack") },
-    Profiler { name: FLOORS[2], only_jvm: false, attach: |it| floor::attach(it, "empty") },
+    Profiler { name: FLOORS[0], only_jvm: false, attach: |it| floor::attach(it, "read_stack") },
+    Profiler { name: FLOORS[1], only_jvm: false, attach: |it| floor::attach(it, "empty") },
 ];
 
 pub fn of(work: &Work) -> Vec<&'static Profiler> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -12,10 +12,6 @@ use super::{Report, Session, Target};
 use crate::bench::bpf_time::Programs;
 use crate::bench::peers::stacks;
 use crate::shell::Run;
-use crate::trial::cpu_s;
-
-/// A recorder has caught up if it takes under a tenth of a CPU for so long.
-const QUIET: Duration = Duration::from_millis(2);
 
 struct Opbpf<'a> {
     target: Target<'a>,
@@ -24,18 +20,7 @@ struct Opbpf<'a> {
     folder: Folder,
 }
 
-/// A floor: the recorder is stopped while the sampler runs, and catches up between the turns.
-struct SamplerAlone<'a>(Opbpf<'a>);
-
 pub fn attach<'a>(target: Target<'a>) -> Result<Box<dyn Session + 'a>> {
-    Ok(Box::new(start(target)?))
-}
-
-pub fn attach_sampler_alone<'a>(target: Target<'a>) -> Result<Box<dyn Session + 'a>> {
-    Ok(Box::new(SamplerAlone(start(target)?)))
-}
-
-fn start(target: Target<'_>) -> Result<Opbpf<'_>> {
     let (folder, (messages, errors)) = (Folder::new(target)?, io::pipe()?);
     let mut command = folder.command(target.tools.opbpf)?;
     command.args(["record", "--paused", "--engine=bpf", "-F", &target.rate_hz.to_string()]);
@@ -43,7 +28,7 @@ fn start(target: Target<'_>) -> Result<Opbpf<'_>> {
     let (recorder, messages) = (Recorder::start(command)?, BufReader::new(messages));
     let mut session = Opbpf { target, recorder, messages, folder };
     session.await_message("opbpf: paused")?;
-    Ok(session)
+    Ok(Box::new(session))
 }
 
 impl Opbpf<'_> {
@@ -87,36 +72,5 @@ impl Session for Opbpf<'_> {
         let entries = entries.context("the report has no total of entries")?;
         let file_bytes = self.folder.bytes("opbpf.data")?;
         Ok(Some(Report { recorder, file_bytes, time, tally, entries }))
-    }
-}
-
-impl Session for SamplerAlone<'_> {
-    fn set_sampling(&mut self, is_on: bool) -> Result<()> {
-        if is_on {
-            self.0.set_sampling(true)?;
-            self.0.recorder.signal(libc::SIGSTOP);
-            return Ok(());
-        }
-        self.0.recorder.signal(libc::SIGCONT);
-        self.0.set_sampling(false)?;
-        loop {
-            let before = cpu_s(self.pid())?;
-            std::thread::sleep(QUIET);
-            if cpu_s(self.pid())? - before < QUIET.as_secs_f64() / 10.0 {
-                return Ok(());
-            }
-        }
-    }
-
-    fn programs(&self) -> Result<Programs> {
-        self.0.programs()
-    }
-
-    fn pid(&self) -> u32 {
-        self.0.pid()
-    }
-
-    fn finish(self: Box<Self>) -> Result<Option<Report>> {
-        Ok(None)
     }
 }
