@@ -263,9 +263,11 @@ fn a_frame_that_is_larger_than_a_spill_is_crossed() {
     let scene = Scene::new();
     scene.compile("first.so", "library.c -shared -fPIC -DNAME=in_one -DPADDING=600000");
     scene.compile("second.so", "library.c -shared -fPIC -DNAME=in_two -DPADDING=300000");
-    // Each load of a library makes the process spill.
-    scene.compile("swap", "swap.c -DTURNS=20").run("opbpf record -- ./swap ./first.so ./second.so");
+    // While the recorder is stopped, every sample spills. The ring has room for twice as many.
+    let unattended = "kill -STOP $PPID; ./swap ./first.so ./second.so; kill -CONT $PPID";
+    scene.compile("swap", "swap.c -DTURNS=10");
+    scene.run(&format!("opbpf record --ring-size 128M -- sh -c '{unattended}'"));
     let totals = scene.totals();
-    assert!(totals.spilled >= 30 && totals.cut("stack not readable") <= 2);
-    assert!(scene.stacks("").whole_with("main;run_first;library_run;in_one") > 200);
+    assert!(totals.spilled >= 100 && totals.cut("stack not readable") <= 2);
+    assert!(scene.stacks("").whole_with("main;run_first;library_run;in_one") > 100);
 }
