@@ -51,8 +51,8 @@ fn boot(scene: &Scene, kernel: &str, cpu: &str, roots: &[&str], script: &str) ->
          -append 'console=ttyAMA0 quiet panic=-1' | tr -d '\\r' >console
          grep -v ^@ console"
     ));
-    println!("{}", run.stdout);
-    assert_eq!(run.told("status"), 0);
+    let last_lines: Vec<&str> = run.stdout.lines().rev().take(30).collect();
+    assert_eq!(run.told("status"), 0, "the console, from its end: {last_lines:#?}");
     scene.run("sed -n s/^@//p console | base64 -d | tar xz");
     run
 }
@@ -87,7 +87,9 @@ opbpf record -o young.data -- ./repeat 50 1 ./worker 4 >/dev/null
 mkfifo said; opbpf record -a -F 1999 --ring-size 32M -o all.data 2>said & recorder=$!
 exec 4<said; read line <&4
 ./storm 500 >/dev/null
-insmod brd.ko rd_nr=1 rd_size=32768; dd if=/dev/zero of=/dev/ram0 bs=1M count=32 oflag=direct
+# With few dirty pages allowed, a kernel thread must do the writing.
+echo 4194304 >/proc/sys/vm/dirty_bytes
+insmod brd.ko rd_nr=1 rd_size=32768; dd if=/dev/zero of=/dev/ram0 bs=1M count=32
 kill -INT $recorder; cat <&4; wait $recorder
 ";
 
@@ -162,7 +164,7 @@ fn cycles_and_native_stacks_with_signed_return_addresses_on_linux_6_12() {
     assert_whole(&scene, "all.data");
     let stacks = scene.stacks("all.data");
     assert!(stacks.whole_with("short_work") > 20);
-    assert!(stacks.whole_with("kthread") > 0, "no kernel thread");
+    assert!(stacks.whole_with("kthread") > 20, "no kernel thread");
     assert!(stacks.count(|it| it.has("brd_submit_bio")) > 0, "no module");
     assert!(stacks.count(|it| it.is_whole() && it.has("main;storm") && it.has("el0_svc")) > 0);
     assert!(stacks.0.iter().flat_map(|it| &it.frames).all(|name| !name.starts_with('$')));

@@ -22,7 +22,9 @@ pub(super) const CASES: &[Case] = &[
                  opbpf record --engine bpf -a -F 499 --ring-size 64M --no-debug-info 2>said & recorder=$!
                  exec 4<said; read line <&4; echo >&3; grep -m 1 work_ns <&5
                  insmod /brd.ko rd_nr=1 rd_size=65536
-                 for turn in 1 2 3; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64 oflag=direct; done
+                 # With few dirty pages allowed, a kernel thread must do the writing.
+                 echo 4194304 >/proc/sys/vm/dirty_bytes
+                 for turn in 1 2; do dd if=/dev/zero of=/dev/ram0 bs=1M count=64; done
                  kill -INT $recorder; cat <&4; wait $recorder; rmmod brd",
         check: |scene, run| {
             let (stacks, totals) = (scene.stacks(""), scene.totals());
