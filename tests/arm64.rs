@@ -83,6 +83,7 @@ opbpf record -e cycles:200000 -o calls.data -- ./calls 300 >/dev/null
 opbpf record -e cycles:500000 -o plain.data --engine perf -- ./calls 300 >/dev/null
 opbpf record -F 4999 -o bare.data -- ./bare 1500 >/dev/null
 opbpf record -F 499 -o deep.data -- ./deep 900 300 >/dev/null
+opbpf record -e cycles:50021 -o signals.data -- ./signals 100
 opbpf record -o young.data -- ./repeat 50 1 ./worker 4 >/dev/null
 mkfifo said; opbpf record -a -F 1999 --ring-size 32M -o all.data 2>said & recorder=$!
 exec 4<said; read line <&4
@@ -122,7 +123,7 @@ fn cycles_and_native_stacks_with_signed_return_addresses_on_linux_6_12() {
     compile(&scene, "library.so", "library.c -shared -fPIC -Wl,-soname,/library.so");
     compile(&scene, "awkward", "awkward.c root/library.so");
     compile(&scene, "bare", "calls.c -static -fno-asynchronous-unwind-tables -fno-unwind-tables");
-    for program in ["calls", "deep", "repeat", "split", "storm", "worker"] {
+    for program in ["calls", "deep", "repeat", "signals", "split", "storm", "worker"] {
         compile(&scene, program, &format!("{program}.c"));
     }
     scene.run(&format!("cp {}/arm64-6.12/brd.ko root", fetched("guests").display()));
@@ -156,6 +157,10 @@ fn cycles_and_native_stacks_with_signed_return_addresses_on_linux_6_12() {
     let (exact, all) =
         (stacks.whole_with(&format!("main;{levels}leaf")), stacks.count(|it| it.has("leaf")));
     assert_share("900 frames", exact, all as f64, 0.99..=1.0);
+
+    let stacks = scene.stacks("signals.data");
+    stacks.assert_always("[signal]", "main;send_signals;kill;[signal];handler", 20);
+    assert!(stacks.whole_with("main;send_signals;kill;__kernel_rt_sigreturn") > 50);
 
     scene.stacks("young.data").assert_always("work", "main;work", 150);
     let spilled = scene.json("young.data")["totals"]["spilled"].as_u64().unwrap();

@@ -38,6 +38,7 @@ impl Registers {
     pub const USER_WORDS: usize = 34;
     /// In `pstate`: the thread runs 32-bit code, whose system calls have other numbers.
     const AARCH32: u64 = 0x10;
+    const RT_SIGRETURN: u64 = 139;
 
     /// A general register by DWARF number.
     #[inline(always)]
@@ -54,7 +55,15 @@ impl Registers {
     /// Registers from a perf sample have 0 there, so call number 0, `io_setup`, does not count.
     #[inline(always)]
     pub const fn is_after_system_call(&self) -> bool {
-        self.system_call > 0
+        self.system_call > 0 || self.is_after_trampoline()
+    }
+
+    /// The kernel takes interrupts before it notes a call's number. That matters in the signal
+    /// trampoline, whose two instructions end with the call: the next belongs to another function.
+    #[inline(always)]
+    const fn is_after_trampoline(&self) -> bool {
+        self.general[8] == Self::RT_SIGRETURN
+            && self.general[LR as usize].wrapping_add(8) == self.ip
     }
 
     /// Inside `execve`, `execveat`, `exit` or `exit_group`, which take the memory away to which
