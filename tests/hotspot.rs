@@ -92,6 +92,11 @@ fn a_launched_jvm_has_signatures_inlined_methods_and_lines_and_says_when_those_a
     assert_eq!(said.matches(EXACT_INLINING).count(), 1, "{said}");
 }
 
+fn compile_jni(scene: &Scene) -> &Scene {
+    let headers = format!("-I{0}/jdk8/include -I{0}/jdk8/include/linux", runtimes());
+    scene.compile("jni.so", &format!("jni.c -shared -fPIC {headers}"))
+}
+
 #[test]
 fn awkward_frames_unwind_on_every_jdk() {
     for (jdk, mode) in JDKS.map(|jdk| (jdk, "")).into_iter().chain([
@@ -100,10 +105,7 @@ fn awkward_frames_unwind_on_every_jdk() {
         (21, "-XX:-UseCompressedOops"),
     ]) {
         let scene = Scene::new();
-        scene.compile(
-            "jni.so",
-            &format!("jni.c -shared -fPIC -I{0}/jdk8/include -I{0}/jdk8/include/linux", runtimes()),
-        );
+        compile_jni(&scene);
         let flags = "-XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Awkward::invalidate";
         scene.run(&format!(
             "opbpf record --no-debug-info -- {} {mode} {flags} Awkward $PWD/jni.so",
@@ -146,6 +148,21 @@ fn awkward_frames_unwind_on_every_jdk() {
             assert_ne!(caller["tier"], "interpreted");
         }
         scene.totals().assert_whole(0.98);
+    }
+}
+
+#[test]
+fn stacks_stay_whole_while_the_pages_of_a_jvms_files_are_reclaimed() {
+    for (jdk, mode) in [(17, ""), (25, "-Xint")] {
+        let scene = Scene::new();
+        compile_jni(&scene).compile("evict", "evict.c");
+        let run = scene.run(&format!(
+            "opbpf record --no-debug-info -- ./evict {} {mode} Awkward $PWD/jni.so",
+            java(jdk)
+        ));
+        assert!(run.told("areas") > 100);
+        scene.totals().assert_whole(0.98);
+        assert!(scene.stacks("").whole_with("Awkward.main;Awkward.withCopies") > 250);
     }
 }
 

@@ -124,7 +124,7 @@ pub fn is_sampled(task: Current, pid: u32) -> bool {
 pub fn finish_key(scratch: &mut Scratch) -> bool {
     let end = unwind(scratch);
     let key = &mut scratch.sample.key;
-    if end == End::UnknownCode as u32 || end == End::TableMissing as u32 {
+    if End::calls_for_spill(end) {
         key.chain = scratch.sample.incarnation;
         key.generation = 0;
         key.detail = Detail::LEAF;

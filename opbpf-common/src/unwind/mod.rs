@@ -67,9 +67,21 @@ pub enum End {
     UnknownCode,
     /// The next address has no table yet. The sampler spills on this.
     TableMissing,
+    /// What a JVM keeps on a frame's code or method cannot be read. The sampler spills on this: the JVM
+    /// may never touch that page again, and only the recorder's read brings it back.
+    UnreadableJvm,
 }
 
 impl End {
+    /// Whether the recorder may get further than the sampler has with this `End as u32`.
+    #[inline(always)]
+    pub const fn calls_for_spill(number: u32) -> bool {
+        matches!(
+            Self::from_number(number),
+            Self::UnknownCode | Self::TableMissing | Self::UnreadableJvm
+        )
+    }
+
     /// The inverse of `as u32`.
     #[inline(always)]
     pub const fn from_number(number: u32) -> Self {
@@ -84,6 +96,7 @@ impl End {
             8 => Self::VirtualThread,
             9 => Self::UnknownCode,
             10 => Self::TableMissing,
+            11 => Self::UnreadableJvm,
             _ => Self::UnsupportedRule,
         }
     }

@@ -199,7 +199,7 @@ pub fn cut_at(end: End) -> Option<Cut> {
         End::UnsupportedRule => Cut::UnsupportedRule,
         End::UnreadableFile => Cut::UnreadableFile,
         End::BadStackPointer => Cut::BadStackPointer,
-        End::JavaFrame => Cut::JavaFrame,
+        End::JavaFrame | End::UnreadableJvm => Cut::JavaFrame,
         End::VirtualThread => Cut::VirtualThread,
         End::UnknownCode => Cut::UnknownCode,
         End::TableMissing => Cut::UnwindMemoryFull,

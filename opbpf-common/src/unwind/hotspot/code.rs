@@ -45,7 +45,10 @@ pub fn inspect_code(
     }
     let block = load_block(thread, heap, address);
     let jvm = thread.jvm();
-    if block == 0 || thread.header_word(jvm.block_used) as u8 != 1 {
+    if block == 0 {
+        return Err(End::UnreadableJvm);
+    }
+    if thread.header_word(jvm.block_used) as u8 != 1 {
         return Err(End::JavaFrame);
     }
     let blob = block.wrapping_add(jvm.block_blob.into());
@@ -142,7 +145,9 @@ const CONTINUATIONS: u64 = name(b"es (cont");
 fn inspect_stub(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> PackedRule {
     let (address, frame_bytes) = (walk.cursor.address, frame_bytes(thread));
     let name_at = thread.header_word(thread.jvm().block_name);
-    let name = thread.live_word(name_at).unwrap_or(0);
+    let Some(name) = thread.live_word(name_at) else {
+        return Rule::Stop(End::UnreadableJvm).pack();
+    };
     // The frames of a virtual thread that are still in the Java heap are behind a return barrier,
     // and these stubs move them.
     if name == ROUTINES && thread.live_word(name_at.wrapping_add(10)) == Some(CONTINUATIONS) {

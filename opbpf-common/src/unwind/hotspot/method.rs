@@ -74,7 +74,7 @@ pub fn inspect_interpreted(walk: &mut Walk, thread: &mut impl Thread) -> Result<
     } else {
         0
     };
-    if report(walk, thread, method, live, saved) { Ok(()) } else { Err(End::JavaFrame) }
+    if report(walk, thread, method, live, saved) { Ok(()) } else { Err(End::UnreadableJvm) }
 }
 
 /// Reports the method whose frame is being built. Its caller has passed it in a register.
