@@ -47,7 +47,8 @@ impl Notes {
     #[inline(always)]
     pub fn start_walk(&mut self, salt: u64, now_ns: u64, counter: u64) {
         let short = Term { salt: mix(salt, now_ns >> LIFE_BITS), patience_ns: PATIENCE_NS };
-        (self.now_ns, self.terms) = (now_ns, [short; 2]);
+        let for_methods = Term { salt: mix(short.salt, 1), ..short };
+        (self.now_ns, self.terms) = (now_ns, [short, for_methods]);
         let mut collections = 0_u32;
         if counter != 0 && copy_user(&mut collections, counter) {
             let period = (now_ns >> LONG_LIFE_BITS) << 32 | u64::from(collections);
@@ -62,7 +63,18 @@ impl Notes {
 
     #[inline(always)]
     pub fn recall(&mut self, address: u64) -> Option<[u64; 2]> {
-        let (term, note) = (self.term(address), &mut self.all[hash::slot(address, BITS)]);
+        self.recall_within(self.term(address), address)
+    }
+
+    /// Finds no method, whatever a damaged stack gives as `address`: the two terms never share a salt.
+    #[inline(always)]
+    pub fn recall_code(&mut self, address: u64) -> Option<[u64; 2]> {
+        self.recall_within(self.terms[0], address)
+    }
+
+    #[inline(always)]
+    fn recall_within(&mut self, term: Term, address: u64) -> Option<[u64; 2]> {
+        let note = &mut self.all[hash::slot(address, BITS)];
         let is_fresh = note.salted_address == address ^ term.salt
             && self.now_ns.wrapping_sub(note.last_met_ns) < term.patience_ns;
         is_fresh.then(|| {

@@ -1,10 +1,10 @@
 //! Runs the unwinder on the live stack. Four things make it fast: a cache from address to rule,
-//! reading the stack a window at a time, a short loop for plain frames, and notes on Java frames.
+//! reading the stack a window at a time, notes on Java frames, and short loops for plain and noted frames.
 
 use opbpf_common::arena::Words;
 use opbpf_common::hash::mix;
-use opbpf_common::unwind::hotspot::{HEADER_BYTES, Jvm};
-use opbpf_common::unwind::{End, MAX_DEPTH, Miss, PackedRule, Thread, Walk, native};
+use opbpf_common::unwind::hotspot::{self, HEADER_BYTES, Jvm};
+use opbpf_common::unwind::{End, MAX_DEPTH, Miss, PackedRule, Rule, Thread, Walk, native};
 
 use crate::maps::{Scratch, setting};
 use crate::primitives::{CONTINUE, STOP, anew, copy_user, load_unaligned, opaque, repeat};
@@ -13,7 +13,7 @@ use crate::window::Window;
 use crate::{areas, rules, young};
 
 /// Each is verified on its own, so more would make loading slower.
-const PLAIN_FRAMES: usize = 8;
+const SHORT_STEPS: usize = 8;
 const HEADER_MASK: u64 = HEADER_BYTES.next_power_of_two() as u64 - 1;
 
 #[repr(C)]
@@ -94,7 +94,12 @@ extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
     match result {
         Ok(()) => {
             // SAFETY: both borrows have ended.
-            plain_frames(unsafe { &mut *scratch });
+            let scratch = unsafe { &mut *scratch };
+            if scratch.walker.walk.cursor.follows_java() {
+                noted_frames(scratch);
+            } else {
+                plain_frames(scratch);
+            }
             CONTINUE
         }
         Err(end) => {
@@ -105,26 +110,39 @@ extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
     }
 }
 
-/// Goes on for as long as rules are cached and plain, and the stack is in the window. That takes a
-/// fraction of the instructions of [`Walk::advance`].
 #[inline(never)]
 fn plain_frames(scratch: &mut Scratch) {
+    short_steps(scratch, |Scratch { walker, rules, .. }| {
+        let (window, cursor) = (&walker.window, &mut walker.walk.cursor);
+        let (address, mask) = (cursor.address, || setting!(code_address_mask));
+        native::plain_step(cursor, rules.get(address)?, mask, |at| window.word(at))?;
+        Some(address)
+    });
+}
+
+#[inline(never)]
+fn noted_frames(scratch: &mut Scratch) {
+    short_steps(scratch, |Scratch { walker, notes, .. }| {
+        let (window, cursor) = (&walker.window, &mut walker.walk.cursor);
+        let (note, mask) = (notes.recall_code(cursor.address)?, || setting!(code_address_mask));
+        hotspot::noted_step(cursor, note, mask, |at| window.word(at))
+    });
+}
+
+/// Goes on for as long as `step` finds all that it needs in the caches and the window, and gives a
+/// frame. That takes a fraction of the instructions of [`Walk::advance`].
+#[inline(always)]
+fn short_steps(scratch: &mut Scratch, step: impl Fn(&mut Scratch) -> Option<u64>) {
     let mut depth = scratch.walker.walk.depth;
-    if depth == 0 || depth > (MAX_DEPTH - PLAIN_FRAMES) as u64 {
+    if depth == 0 || depth > (MAX_DEPTH - SHORT_STEPS) as u64 {
         return;
     }
     let mut chain_id = scratch.walker.chain_id;
-    for _ in 0..PLAIN_FRAMES {
-        let Scratch { walker, rules, chain, .. } = anew(scratch);
-        let address = walker.walk.cursor.address;
-        let Some(rule) = rules.get(address) else { break };
-        let at_hand = |address: u64| walker.window.word(address);
-        let mask = || setting!(code_address_mask);
-        if native::plain_step(&mut walker.walk.cursor, rule, mask, at_hand).is_none() {
-            break;
-        }
-        chain.frames[opaque(depth) as usize % MAX_DEPTH] = address;
-        (chain_id, depth) = (mix(chain_id, address), depth + 1);
+    for _ in 0..SHORT_STEPS {
+        let scratch = anew(scratch);
+        let Some(frame) = step(scratch) else { break };
+        scratch.chain.frames[opaque(depth) as usize % MAX_DEPTH] = frame;
+        (chain_id, depth) = (mix(chain_id, frame), depth + 1);
     }
     (scratch.walker.walk.depth, scratch.walker.chain_id) = (depth, chain_id);
 }
@@ -136,7 +154,12 @@ impl Thread for Live {
     #[inline(always)]
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
         // SAFETY: see `next_frame`.
-        rules::find(unsafe { &mut *self.0 }, address)
+        let scratch = unsafe { &mut *self.0 };
+        // All code of a heap has one rule, so its many addresses would only crowd the cache.
+        match (scratch.sample.jvm != 0).then(|| scratch.walker.jvm.heap_of(address)) {
+            Some(Some(heap)) => Ok(Rule::JavaCode { heap }.pack()),
+            _ => rules::find(scratch, address),
+        }
     }
 
     #[inline(always)]

@@ -70,6 +70,12 @@ impl Cursor {
         Self { address, sp, fp, saved_at: 0, origin: Origin::SAMPLE }
     }
 
+    /// Whether the walk has come here from a frame of a JVM's code.
+    #[inline(always)]
+    pub fn follows_java(&self) -> bool {
+        self.origin == Origin::JAVA
+    }
+
     /// Whether the frame stands at any instruction, and not at a call.
     #[inline(always)]
     pub(super) fn is_interrupted(&self) -> bool {

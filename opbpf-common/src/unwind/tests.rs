@@ -6,8 +6,10 @@ use std::collections::HashMap;
 use bytemuck::Zeroable;
 use fastrand::Rng;
 
-use super::hotspot::{JavaFrame, Jvm};
-use super::{Cursor, End, MAX_DEPTH, Miss, PackedRule, Thread, Walk, aarch64, native, x86_64};
+use super::hotspot::{JavaFrame, Jvm, noted_step};
+use super::{
+    Cursor, End, MAX_DEPTH, Miss, PackedRule, Rule, Thread, Walk, aarch64, native, x86_64,
+};
 use crate::arena::{self, CHUNK_BITS, Directory, Range, Rules, Space, Words};
 
 pub const CODE: u64 = 0x5555_0000_0000;
@@ -31,6 +33,8 @@ pub struct Machine {
     step: Step,
     pub frames: Vec<u64>,
     pub jvm: Jvm,
+    /// On any address.
+    note: Option<[u64; 2]>,
 }
 
 type PlainStep = fn(&mut Cursor, PackedRule, &Machine) -> Option<()>;
@@ -72,6 +76,10 @@ impl Thread for Machine {
         unreachable!("no header loads")
     }
 
+    fn recall(&mut self, _: u64) -> Option<[u64; 2]> {
+        self.note
+    }
+
     fn register(&self, number: u8) -> u64 {
         self.registers[usize::from(number & 31)]
     }
@@ -97,6 +105,7 @@ impl Machine {
             step,
             frames: Vec::new(),
             jvm: Jvm::zeroed(),
+            note: None,
         }
     }
 
@@ -254,6 +263,38 @@ fn a_plain_step_gives_what_a_whole_one_gives_even_in_garbage() {
         }
         assert!(taken > 3000, "{taken}");
     }
+}
+
+#[test]
+fn a_noted_step_gives_what_a_walk_gives_even_in_garbage() {
+    let mut taken = 0;
+    for seed in 0..3000 {
+        let mut random = Rng::with_seed(seed);
+        let mut machine = Machine::new(|_, _, _| unreachable!("it only walks"));
+        machine.publish(&[Rule::JavaCode { heap: 0 }.pack()]);
+        let sp = STACK_TOP - 256;
+        for at in (sp..STACK_TOP).step_by(8) {
+            let word = [None, Some(0), Some(random.u64(..)), Some(CODE + 9)][random.usize(..4)];
+            machine.memory.extend(word.map(|it| (at, it)));
+        }
+        let bytes = [random.u64(..20) * 16, random.u64(..300), random.u64(..)][random.usize(..3)];
+        let note = [JavaFrame::Code { compile_id: 7, offset: random.u32(..) }.encode(), bytes];
+        machine.note = Some(note);
+        let mut before = Cursor::sampled(CODE + 5, false, sp, random.u64(..));
+        before.note_inspection(true);
+
+        let mut walk = Walk { cursor: before, ..Walk::zeroed() };
+        let end = walk.advance(&mut machine);
+        let mut cursor = before;
+        let word = noted_step(&mut cursor, note, || u64::MAX, |at| machine.live_word(at));
+        let expected = if word.is_some() { walk.cursor } else { before };
+        assert_eq!(bytemuck::bytes_of(&cursor), bytemuck::bytes_of(&expected), "seed {seed}");
+        if let Some(word) = word {
+            assert_eq!((end, machine.frames), (Ok(()), vec![word]), "seed {seed}");
+            taken += 1;
+        }
+    }
+    assert!(taken > 300, "{taken}");
 }
 
 #[test]

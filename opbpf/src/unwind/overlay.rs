@@ -26,6 +26,10 @@ impl Overlay {
         self.version
     }
 
+    pub fn rule_at(&self, address: Address) -> Option<PackedRule> {
+        self.rules.at(address)
+    }
+
     pub fn paint(&mut self, addresses: Range<Address>, rule: Option<PackedRule>) {
         let rule = rule.filter(|_| self.rules.steps() < MAX_STEPS);
         self.version += u64::from(self.rules.paint(addresses, rule));

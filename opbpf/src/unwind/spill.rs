@@ -58,7 +58,7 @@ impl Thread for Copy<'_> {
     /// Tables are built as they are met, so one is missing only if the arena is full.
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
         let (address, time) = (Address(address), Time(self.spill.head.time_ns));
-        if let Some(rule) = self.generated.overlay.rules.at(address) {
+        if let Some(rule) = self.generated.overlay.rule_at(address) {
             return Ok(rule);
         }
         let mapping = self.space.mappings.during(address, time, time).ok_or(Miss::Mapping)?;

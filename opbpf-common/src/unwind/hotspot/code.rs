@@ -2,7 +2,7 @@
 
 use super::{CodeHeap, JavaFrame, MAX_HEAPS};
 use crate::unwind::native::hotspot as machine;
-use crate::unwind::{End, PackedRule, Rule, Thread, Walk};
+use crate::unwind::{Cursor, End, PackedRule, Rule, Thread, Walk, native};
 
 /// A step is at most 254 segments, and merging free blocks leaves shorter ones.
 const MAX_STEPS: u32 = 32;
@@ -29,7 +29,8 @@ pub fn find_block(
     None
 }
 
-/// Reports the frame, and returns the rule that leaves it.
+/// Reports the frame, and returns the rule that leaves it. The note on a caller is its word in a chain
+/// and its frame's bytes, which are 0 only for a stub.
 #[inline(always)]
 pub fn inspect_code(
     walk: &mut Walk,
@@ -38,10 +39,13 @@ pub fn inspect_code(
 ) -> Result<PackedRule, End> {
     let address = walk.cursor.address;
     if !walk.cursor.is_interrupted()
-        && let Some([compile_id, frame_bytes]) = thread.recall(address)
+        && let Some([word, frame_bytes]) = thread.recall(address)
     {
-        report(walk, thread, compile_id as u32, address);
-        return Ok(machine::in_calling_method(thread, &walk.cursor, frame_bytes as i32));
+        walk.report(thread, word);
+        return Ok(match frame_bytes {
+            0 => machine::in_calling_stub(thread, &walk.cursor, 0),
+            _ => machine::in_calling_method(thread, &walk.cursor, frame_bytes as i32),
+        });
     }
     let block = load_block(thread, heap, address);
     let jvm = thread.jvm();
@@ -57,6 +61,21 @@ pub fn inspect_code(
     } else {
         inspect_stub(walk, thread, blob)
     })
+}
+
+/// Leaves a compiled method as [`Walk::advance`] does where the cursor [follows Java](Cursor::follows_java),
+/// and returns its word. If that takes more than its note and the words that are `at_hand`, it changes nothing.
+#[inline(always)]
+pub fn noted_step(
+    cursor: &mut Cursor,
+    [word, frame_bytes]: [u64; 2],
+    code_address_mask: impl Fn() -> u64,
+    at_hand: impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
+    let rule = Rule::whole_frame(frame_bytes as i32).pack();
+    native::plain_step(cursor, rule, code_address_mask, at_hand)?;
+    cursor.note_inspection(true);
+    Some(word)
 }
 
 /// Returns the block's address, or 0.
@@ -87,9 +106,15 @@ fn until_complete(thread: &impl Thread, blob: u64, address: u64) -> Option<i64> 
 }
 
 #[inline(always)]
-fn report(walk: &mut Walk, thread: &mut impl Thread, compile_id: u32, address: u64) {
+fn frame_word(thread: &impl Thread, compile_id: u32, address: u64) -> u64 {
     let offset = address.wrapping_sub(thread.jvm().code_cache) as u32;
-    walk.report(thread, JavaFrame::Code { compile_id, offset }.encode());
+    JavaFrame::Code { compile_id, offset }.encode()
+}
+
+#[inline(always)]
+fn report(walk: &mut Walk, thread: &mut impl Thread, compile_id: u32, address: u64) {
+    let word = frame_word(thread, compile_id, address);
+    walk.report(thread, word);
 }
 
 #[inline(never)]
@@ -106,8 +131,8 @@ fn inspect_method(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> Packe
             let saved_at = walk.cursor.sp.wrapping_add_signed(saved_at.into());
             let original = thread.distant_word(saved_at).filter(|it| (blob..stubs).contains(it));
             address = original.map_or(address, |return_address| return_address - 1);
-        } else {
-            thread.note(address, [compile_id.into(), frame_bytes as u64]);
+        } else if frame_bytes > 0 {
+            thread.note(address, [frame_word(thread, compile_id, address), frame_bytes as u64]);
         }
         machine::in_calling_method(thread, &walk.cursor, frame_bytes)
     } else {
@@ -160,6 +185,10 @@ fn inspect_stub(walk: &mut Walk, thread: &mut impl Thread, blob: u64) -> PackedR
     match name {
         DISPATCH_TABLES | INLINE_CACHES | METHOD_HANDLES => Rule::NO_FRAME.pack(),
         _ if !walk.cursor.is_interrupted() => {
+            // These are never freed, and one of them is below all Java frames of a thread.
+            if name == ROUTINES && frame_bytes == 0 {
+                thread.note(address, [frame_word(thread, 0, address), 0]);
+            }
             machine::in_calling_stub(thread, &walk.cursor, frame_bytes)
         }
         ADAPTERS => machine::in_adapter(thread, &walk.cursor),

@@ -12,6 +12,8 @@ pub const HEADER_BYTES: usize = 384;
 #[repr(C)]
 pub struct CodeHeap {
     pub start: u64,
+    /// All that is reserved for it.
+    pub bytes: u64,
     /// One byte for each segment: 0 in a block's first, 0xff if never used, and otherwise a number
     /// of segments to step back.
     pub segment_map: u64,
@@ -26,6 +28,9 @@ pub struct Jvm {
     /// The lowest address of all heaps.
     pub code_cache: u64,
     pub heaps: [CodeHeap; MAX_HEAPS],
+    /// It lies in one of the heaps, and has rules of its own.
+    pub interpreter: u64,
+    pub interpreter_bytes: u64,
     /// The address of its 32-bit count of garbage collections, if only a collection frees its code.
     /// Otherwise 0.
     pub collections: u64,
@@ -73,4 +78,14 @@ pub struct Jvm {
 
 impl Jvm {
     pub const WORDS: usize = size_of::<Self>() / 8;
+
+    /// The number of the heap that holds `address`, unless that is in the interpreter.
+    #[inline(always)]
+    pub fn heap_of(&self, address: u64) -> Option<u8> {
+        let is_within = |start: u64, bytes: u64| address.wrapping_sub(start) < bytes;
+        if is_within(self.interpreter, self.interpreter_bytes) {
+            return None;
+        }
+        self.heaps.iter().position(|heap| is_within(heap.start, heap.bytes)).map(|it| it as u8)
+    }
 }

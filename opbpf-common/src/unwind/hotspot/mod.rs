@@ -9,8 +9,8 @@ mod frame;
 mod layout;
 mod method;
 
-pub use self::code::find_block;
 pub(super) use self::code::inspect_code;
+pub use self::code::{find_block, noted_step};
 pub use self::frame::JavaFrame;
 pub use self::layout::{CodeHeap, HEADER_BYTES, Jvm, MAX_HEAPS};
 pub use self::method::MethodIdentity;

@@ -27,14 +27,14 @@ pub fn in_method(
     until_complete: i64,
 ) -> PackedRule {
     let address = cursor.address;
-    let (before, code) = (Code::at(thread, address.wrapping_sub(8)), Code::at(thread, address));
+    let (before, code) = (|| Code::at(thread, address.wrapping_sub(8)), Code::at(thread, address));
     if until_complete > 0 {
-        return in_prologue(before, code, frame_bytes, until_complete);
+        return in_prologue(before(), code, frame_bytes, until_complete);
     }
     // `pop %rbp`, and after it a jump that rethrows an exception
     if code.starts_with([0x5d]) {
         RBP_PUSHED
-    } else if (before.skip(7).starts_with([0x5d]) && code.starts_with([0xe9]))
+    } else if (code.starts_with([0xe9]) && before().skip(7).starts_with([0x5d]))
         || is_returning(thread, address, code)
     {
         NO_FRAME

@@ -1,5 +1,6 @@
 //! The shortcut for the frames that compilers make, which are nearly all.
 
+use super::step::RBX_LOST;
 use super::{RBP, RSP, Rule, Slot};
 use crate::unwind::cursor::{Origin, within_call};
 use crate::unwind::{Cursor, PackedRule};
@@ -24,7 +25,10 @@ pub fn plain_step(
         return None;
     }
     let return_address = at_hand(cfa - 8)?;
-    let rbx_at = if rbx == Slot::UNCHANGED { cursor.saved_at } else { rbx.address(cfa)? };
+    let rbx_at = match rbx {
+        Slot::UNCHANGED => cursor.saved_at,
+        slot => slot.address(cfa).unwrap_or(RBX_LOST),
+    };
     if rbp != Slot::UNCHANGED {
         cursor.fp = at_hand(rbp.address(cfa)?)?;
     }

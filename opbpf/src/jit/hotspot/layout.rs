@@ -30,6 +30,8 @@ pub fn read(
         small(offset)
     };
     let mut jvm = Jvm {
+        interpreter: interpreter.start,
+        interpreter_bytes: interpreter.code.len() as u64,
         block_used: offset("HeapBlock::Header::_used")?,
         block_blob: small(blob)?,
         block_name: in_block("CodeBlob::_name")?,
@@ -67,15 +69,15 @@ pub fn read(
         let space = |which: &str, field: &str| {
             structs.get(memory, address.wrapping_add(structs.offset(which)?), field)
         };
+        let start = space("CodeHeap::_memory", "VirtualSpace::_low_boundary")?;
+        let end = space("CodeHeap::_memory", "VirtualSpace::_high_boundary")?;
         *heap = CodeHeap {
-            start: space("CodeHeap::_memory", "VirtualSpace::_low_boundary")?,
+            start,
+            bytes: end.saturating_sub(start),
             segment_map: space("CodeHeap::_segmap", "VirtualSpace::_low_boundary")?,
             segment_bits: structs.get(memory, address, "CodeHeap::_log2_segment_size")?,
         };
-        reserved.push(
-            Address(heap.start)
-                ..Address(space("CodeHeap::_memory", "VirtualSpace::_high_boundary")?),
-        );
+        reserved.push(Address(start)..Address(end));
     }
     jvm.code_cache =
         reserved.iter().map(|heap| heap.start.0).min().context("it has no code heap")?;

@@ -2,13 +2,20 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use opbpf_common::unwind::Rule;
 use opbpf_common::unwind::hotspot::JavaFrame;
 
 use super::fake::{CODE_OFFSET, COMPILE_ID, Fake};
 use super::fuzzing::{FAKES, open, read};
+use super::search;
+use super::structs::Structs;
 use crate::fuzzing::file_with;
+use crate::target::Memory;
+use crate::units::{Address, Pid};
+use crate::unwind::Overlay;
 
 #[test]
 fn a_sound_jvm_of_each_layout_has_its_names() {
@@ -29,6 +36,26 @@ fn frames_are_named_in_turns_and_keep_their_names_when_the_jvm_is_gone() {
     assert_eq!([(); 3].map(|()| jvm.read_names(Duration::ZERO)), [true, true, false]);
     memory.set_len(0).unwrap();
     assert!((0..3).all(|index| jvm.frame(at(index)).is_some()));
+}
+
+#[test]
+fn the_sampler_finds_a_heap_exactly_where_the_published_rules_have_one() {
+    for fake in &*FAKES {
+        let memory = Arc::new(Memory::of_file(file_with(&fake.bytes)));
+        let (structs, mut overlay) =
+            (Structs::read(&memory, &fake.exports).unwrap(), Overlay::default());
+        let jvm = search::open(&structs, &memory, Pid::own(), &mut overlay).unwrap().unwrap();
+        let mut in_heaps = 0;
+        for address in 0..fake.bytes.len() as u64 + 4096 {
+            let published = match overlay.rule_at(Address(address)).map(Rule::unpack) {
+                Some(Rule::JavaCode { heap }) => Some(heap),
+                _ => None,
+            };
+            assert_eq!(jvm.vm.layout.heap_of(address), published, "at {address}");
+            in_heaps += u32::from(published.is_some());
+        }
+        assert!(in_heaps > 0);
+    }
 }
 
 /// Overwrites a byte of the first cell that is called `name`.

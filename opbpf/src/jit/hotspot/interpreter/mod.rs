@@ -33,8 +33,8 @@ struct Port {
 const PORT: Port = if cfg!(target_arch = "aarch64") { aarch64::PORT } else { x86_64::PORT };
 
 pub struct Interpreter {
-    start: u64,
-    code: Vec<u8>,
+    pub start: u64,
+    pub code: Vec<u8>,
     /// The pieces of the code, with their descriptions.
     codelets: Vec<(Range<usize>, String)>,
 }
