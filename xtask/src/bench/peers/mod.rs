@@ -25,7 +25,7 @@ use crate::{setup, software};
 
 const RECORDING: Duration = Duration::from_secs(1);
 const TURNS: Duration = Duration::from_secs(3);
-const JUDGED_TURNS: Duration = Duration::from_secs(10);
+const JUDGED_TURNS: Duration = Duration::from_secs(12);
 
 #[derive(Args)]
 #[command(next_help_heading = "Peers")]
@@ -66,7 +66,7 @@ pub fn run(options: &Options, rounds: u32, opbpf: &Path, baseline: &[u8]) -> Res
     for work in WORKS.iter().filter(|it| is_chosen(it.name)) {
         for &rate_hz in &rates {
             let row = |profiler| Row { work, rate_hz, profiler, rounds: Vec::new() };
-            rows.extend(profilers::of(work).iter().map(|it| row(it.name)));
+            rows.extend(profilers::of(work, rate_hz).iter().map(|it| row(it.name)));
         }
     }
 
@@ -104,7 +104,7 @@ struct Cast<'a> {
 
 impl<'a> Cast<'a> {
     fn start(work: &'static Work, tools: &'a Tools<'a>) -> Result<Self> {
-        let count = if work.forks { profilers::of(work).len() + 1 } else { 1 };
+        let count = if work.forks { profilers::of(work, tables::JUDGED_HZ).len() + 1 } else { 1 };
         let copies = (0..count).map(|_| Worker::start(work, tools.stage)).collect::<Result<_>>()?;
         Ok(Self { work, tools, copies, bystander: Worker::start(&BYSTANDER, tools.stage)? })
     }
@@ -114,7 +114,8 @@ impl<'a> Cast<'a> {
         let scaled = |time: Duration| time * length_percent / 100;
         let targets =
             self.copies.iter().map(|worker| Target { tools: self.tools, worker, rate_hz });
-        let entrants: Vec<_> = profilers::of(self.work).into_iter().zip(targets.cycle()).collect();
+        let entrants: Vec<_> =
+            profilers::of(self.work, rate_hz).into_iter().zip(targets.cycle()).collect();
         let unprofiled = &self.copies[self.copies.len() - 1];
 
         let mut costs = Vec::new();

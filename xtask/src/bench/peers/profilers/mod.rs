@@ -6,6 +6,7 @@ mod floor;
 mod opbpf;
 mod perf;
 mod recorder;
+mod sampler_alone;
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,37 +14,50 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::stacks::Tally;
+use super::tables::JUDGED_HZ;
 use super::work::{Work, Worker};
 use crate::bench::bpf_time::Programs;
 use crate::bench::usage::Usage;
 
 pub struct Profiler {
     pub name: &'static str,
-    only_jvm: bool,
+    runs: Runs,
     /// Returns when it is ready, and paused.
     pub attach: for<'a> fn(Target<'a>) -> Result<Box<dyn Session + 'a>>,
 }
 
+enum Runs {
+    Always,
+    OnJvm,
+    AtJudgedRate,
+}
+
 pub const OPBPF: &str = "opbpf";
 pub const PERF_G: &str = "perf -g";
-pub const FLOORS: [&str; 2] = ["stack read", "empty BPF"];
+pub const FLOORS: [&str; 3] = ["sampler alone", "stack read", "empty BPF"];
 
-pub static PROFILERS: [Profiler; 7] = [
-    Profiler { name: OPBPF, only_jvm: false, attach: opbpf::attach },
-    Profiler { name: PERF_G, only_jvm: false, attach: |it| perf::attach(it, "-g") },
+pub static PROFILERS: [Profiler; 8] = [
+    Profiler { name: OPBPF, runs: Runs::Always, attach: opbpf::attach },
+    Profiler { name: PERF_G, runs: Runs::Always, attach: |it| perf::attach(it, "-g") },
     Profiler {
         name: "perf dwarf",
-        only_jvm: false,
+        runs: Runs::Always,
         attach: |it| perf::attach(it, "--call-graph=dwarf"),
     },
-    Profiler { name: "bpftrace", only_jvm: false, attach: bpftrace::attach },
-    Profiler { name: "async-profiler", only_jvm: true, attach: async_profiler::attach },
-    Profiler { name: FLOORS[0], only_jvm: false, attach: |it| floor::attach(it, "read_stack") },
-    Profiler { name: FLOORS[1], only_jvm: false, attach: |it| floor::attach(it, "empty") },
+    Profiler { name: "bpftrace", runs: Runs::Always, attach: bpftrace::attach },
+    Profiler { name: "async-profiler", runs: Runs::OnJvm, attach: async_profiler::attach },
+    Profiler { name: FLOORS[0], runs: Runs::AtJudgedRate, attach: sampler_alone::attach },
+    Profiler { name: FLOORS[1], runs: Runs::Always, attach: |it| floor::attach(it, "read_stack") },
+    Profiler { name: FLOORS[2], runs: Runs::Always, attach: |it| floor::attach(it, "empty") },
 ];
 
-pub fn of(work: &Work) -> Vec<&'static Profiler> {
-    PROFILERS.iter().filter(|it| work.is_jvm || !it.only_jvm).collect()
+pub fn of(work: &Work, rate_hz: u32) -> Vec<&'static Profiler> {
+    let runs = |profiler: &&Profiler| match profiler.runs {
+        Runs::Always => true,
+        Runs::OnJvm => work.is_jvm,
+        Runs::AtJudgedRate => rate_hz == JUDGED_HZ,
+    };
+    PROFILERS.iter().filter(runs).collect()
 }
 
 /// What is the same for all runs.

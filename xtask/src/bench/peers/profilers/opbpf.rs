@@ -13,25 +13,30 @@ use crate::bench::bpf_time::Programs;
 use crate::bench::peers::stacks;
 use crate::shell::Run;
 
-struct Opbpf<'a> {
+pub struct Opbpf<'a> {
     target: Target<'a>,
-    recorder: Recorder,
+    pub recorder: Recorder,
     messages: BufReader<PipeReader>,
     folder: Folder,
 }
 
 pub fn attach<'a>(target: Target<'a>) -> Result<Box<dyn Session + 'a>> {
-    let (folder, (messages, errors)) = (Folder::new(target)?, io::pipe()?);
-    let mut command = folder.command(target.tools.opbpf)?;
-    command.args(["record", "--paused", "--engine=bpf", "-F", &target.rate_hz.to_string()]);
-    command.args(["--pid", &target.worker.cgroup.pids()?]).stderr(errors);
-    let (recorder, messages) = (Recorder::start(command)?, BufReader::new(messages));
-    let mut session = Opbpf { target, recorder, messages, folder };
-    session.await_message("opbpf: paused")?;
-    Ok(Box::new(session))
+    Ok(Box::new(Opbpf::start(target, &[])?))
 }
 
-impl Opbpf<'_> {
+impl<'a> Opbpf<'a> {
+    /// Returns when it is ready, and paused.
+    pub fn start(target: Target<'a>, options: &[&str]) -> Result<Self> {
+        let (folder, (messages, errors)) = (Folder::new(target)?, io::pipe()?);
+        let mut command = folder.command(target.tools.opbpf)?;
+        command.args(["record", "--paused", "--engine=bpf", "-F", &target.rate_hz.to_string()]);
+        command.args(options).args(["--pid", &target.worker.cgroup.pids()?]).stderr(errors);
+        let (recorder, messages) = (Recorder::start(command)?, BufReader::new(messages));
+        let mut session = Self { target, recorder, messages, folder };
+        session.await_message("opbpf: paused")?;
+        Ok(session)
+    }
+
     fn await_message(&mut self, message: &str) -> Result<()> {
         let mut said = String::new();
         while !said.contains(message) {
