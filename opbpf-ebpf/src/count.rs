@@ -66,7 +66,7 @@ fn entry(scratch: &Scratch, number: u32) -> Option<&'static mut Entry> {
     ENTRIES.get_ptr_mut(first.wrapping_add(number)).map(|entry| unsafe { &mut *entry })
 }
 
-#[inline(never)]
+#[inline(always)]
 fn add_to_existing(scratch: &mut Scratch, ledger: &Ledger) -> bool {
     let (slot, tag) = index_slot(scratch);
     let number = *slot ^ tag;
@@ -91,7 +91,7 @@ fn same(a: &Key, b: &Key) -> bool {
     a.iter().zip(b).fold(0, |differences, (a, b)| differences | (a ^ b)) == 0
 }
 
-#[inline(never)]
+#[inline(always)]
 fn append(scratch: &mut Scratch, ledger: &mut Ledger) {
     let number = ledger.used as u32;
     let Some(entry) = entry(scratch, number).filter(|_| number < setting!(table_entries)) else {

@@ -39,7 +39,7 @@ fn note_sent(id: u64) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn send_chain(scratch: &mut Scratch) -> bool {
     let sample = &scratch.sample;
     if was_sent(sample.key.chain) {

@@ -21,7 +21,7 @@ impl Words for Arena {
 }
 
 /// The position of the space published for this incarnation of `pid`, or 0.
-#[inline(never)]
+#[inline(always)]
 pub fn find(pid: u32, incarnation: u64) -> u32 {
     let Some(set) = PROCESSES.get(arena::process_set(pid)) else { return 0 };
     let slot = set.iter().map(|slot| arena::split(*slot)).find(|(owner, _)| *owner == pid);

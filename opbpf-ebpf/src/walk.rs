@@ -110,7 +110,7 @@ extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn plain_frames(scratch: &mut Scratch) {
     short_steps(scratch, |Scratch { walker, rules, .. }| {
         let (window, cursor) = (&walker.window, &mut walker.walk.cursor);
