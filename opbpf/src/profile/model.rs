@@ -243,6 +243,11 @@ impl Profile {
         self.threads.get(number)
     }
 
+    /// All frames that are defined have lower numbers.
+    pub fn frame_count(&self) -> usize {
+        self.frames.0.len()
+    }
+
     /// All stacks that are defined have lower numbers.
     pub fn stack_count(&self) -> usize {
         self.stacks.0.len()

@@ -2,6 +2,7 @@
 //! of a sample as a whole give it a [`Group`], and those of code give each of its frames a [`Label`].
 
 use std::hash::Hash;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashSet};
 
@@ -96,8 +97,10 @@ pub struct View<'a> {
     pub(super) columns: Vec<Column<'a>>,
     pub(super) groups: Vec<Group<'a>>,
     pub(super) labels: Vec<Label<'a>>,
-    /// By frame: its labels, innermost first.
-    pub(super) frame_labels: HashMap<u32, Vec<u32>>,
+    /// Of all frames, one after another.
+    frame_labels: Vec<u32>,
+    /// By frame: its part of those.
+    frame_spans: Vec<Range<u32>>,
 }
 
 /// Numbers distinct values from 0.
@@ -155,8 +158,6 @@ impl<'a> View<'a> {
         };
         let columns: Vec<Column<'a>> = events.iter().map(column).collect();
 
-        let mut labels = Distinct::new();
-        let mut frame_labels = HashMap::default();
         let paths = columns.iter().flat_map(|column| &column.paths);
         let (mut is_seen, mut frames) = (vec![false; profile.stack_count()], Vec::new());
         for path in paths {
@@ -165,23 +166,46 @@ impl<'a> View<'a> {
             };
             frames.extend(profile.stacks_of(path.stack).take_while(is_new).map(|it| it.1));
         }
-        for frame in frames {
-            frame_labels.entry(frame).or_insert_with(|| {
-                let frame = profile.frame(frame);
-                let shown =
-                    if options.hide_inlined || !options.has_symbols() { 1 } else { usize::MAX };
-                let label = |depth: usize| labels.number(label(profile, options, frame, depth));
-                (0..frame.places.len().min(shown)).rev().map(label).collect()
-            });
-        }
-        Self {
+        let mut view = Self {
             profile,
             options,
             columns,
             groups: groups.values,
-            labels: labels.values,
-            frame_labels,
+            labels: Vec::new(),
+            frame_labels: Vec::new(),
+            frame_spans: vec![0..0; profile.frame_count()],
+        };
+        view.label_frames(frames);
+        view
+    }
+
+    fn label_frames(&mut self, frames: Vec<u32>) {
+        let (profile, options) = (self.profile, self.options);
+        let shown = if options.hide_inlined || !options.has_symbols() { 1 } else { usize::MAX };
+        // A function has many frames, and its number is quicker to look up than its names.
+        let goes_by_function = !options.has(Key::Line) && !options.split_bodies;
+        let (mut labels, mut of_functions) = (Distinct::new(), HashMap::default());
+        for number in frames {
+            let (index, frame) = (self.span_index(number), profile.frame(number));
+            if !self.frame_spans[index].is_empty() {
+                continue;
+            }
+            let start = self.frame_labels.len() as u32;
+            for (depth, place) in frame.places.iter().enumerate().take(shown).rev() {
+                let mut find = || labels.number(label(profile, options, frame, depth));
+                self.frame_labels.push(match goes_by_function {
+                    true => *of_functions.entry((place.function, frame.image)).or_insert_with(find),
+                    false => find(),
+                });
+            }
+            self.frame_spans[index] = start..self.frame_labels.len() as u32;
         }
+        self.labels = labels.values;
+    }
+
+    /// A frame that is not defined is the stand-in, as in the profile.
+    fn span_index(&self, frame: u32) -> usize {
+        Some(frame as usize).filter(|it| *it < self.frame_spans.len()).unwrap_or(0)
     }
 
     pub(super) fn lead(&self) -> &Column<'a> {
@@ -211,7 +235,8 @@ impl<'a> View<'a> {
 
     /// Innermost first.
     pub(super) fn labels_of_frame(&self, frame: u32) -> &[u32] {
-        &self.frame_labels[&frame]
+        let Range { start, end } = self.frame_spans[self.span_index(frame)];
+        &self.frame_labels[start as usize..end as usize]
     }
 
     /// The paths of `column`, with those together that differ only in addresses and not in labels.
@@ -227,7 +252,7 @@ impl<'a> View<'a> {
                 sequence == 0
             }));
             for (stack, frame) in new.drain(..).rev() {
-                for label in self.frame_labels[&frame].iter().rev() {
+                for label in self.labels_of_frame(frame).iter().rev() {
                     sequence = sequences.child(sequence, *label).0;
                 }
                 of_stacks.get_mut(stack as usize).into_iter().for_each(|it| *it = sequence);
@@ -243,7 +268,7 @@ impl<'a> View<'a> {
     pub(super) fn labels_of(&self, path: &Path, labels: &mut Vec<u32>) {
         labels.clear();
         labels.extend(
-            self.profile.frames_of(path.stack).flat_map(|frame| &self.frame_labels[&frame]),
+            self.profile.frames_of(path.stack).flat_map(|frame| self.labels_of_frame(frame)),
         );
         if !self.options.has_symbols() {
             labels.dedup();

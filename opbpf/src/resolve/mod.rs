@@ -109,6 +109,7 @@ impl<'a> Resolver<'a> {
 
     pub fn reserve(&mut self, entries: usize) {
         self.resolved.tallies.reserve_exact(entries);
+        self.sites.reserve(entries);
     }
 
     pub fn add(&mut self, cpu: u32, entry: &Entry) {

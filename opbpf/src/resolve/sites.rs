@@ -55,6 +55,12 @@ pub(super) struct Sites {
 }
 
 impl Sites {
+    /// Most entries have a leaf of their own.
+    pub fn reserve(&mut self, entries: usize) {
+        self.all.reserve(entries.min(MAX_REMEMBERED));
+        self.remembered.reserve(entries.min(MAX_REMEMBERED));
+    }
+
     /// The index of what a frame's word stood for, and the reason if the frames beyond it cannot be trusted.
     pub fn find(
         &mut self,

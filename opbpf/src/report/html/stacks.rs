@@ -72,7 +72,7 @@ impl Frames<'_> {
         frames.clear();
         for frame in view.profile.frames_of(stack) {
             frames.extend_from_slice(self.known.entry(frame).or_insert_with(|| {
-                let labels = &view.frame_labels[&frame];
+                let labels = view.labels_of_frame(frame);
                 let holder = Kind::of(view.profile.frame(frame));
                 let kinds = std::iter::repeat_n(Kind::Inlined, labels.len() - 1).chain([holder]);
                 labels.iter().copied().zip(kinds).map(|it| self.distinct.number(it)).collect()
