@@ -14,6 +14,7 @@ mod counting;
 mod counting_functions;
 mod debug_data;
 mod diff;
+mod disk_cache;
 mod errors;
 mod events;
 mod exports;

@@ -26,6 +26,7 @@ pub mod agent;
 pub mod annotate;
 mod budget;
 pub mod count;
+mod disk_cache;
 pub mod doctor;
 pub mod event;
 #[cfg(any(test, fuzzing))]

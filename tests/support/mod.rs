@@ -50,13 +50,14 @@ pub fn assert_share(what: &str, part: u64, whole: f64, allowed: std::ops::RangeI
     );
 }
 
-pub struct Scene(TempDir);
+/// The second is the recorder's cache, so that no test meets another's.
+pub struct Scene(TempDir, TempDir);
 
 impl Scene {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
-        Self(folder)
+        Self(folder, tempfile::tempdir().unwrap())
     }
 
     /// Puts the links of `opbpf links`, such as `operf`, on the path of its commands.
@@ -68,6 +69,11 @@ impl Scene {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
+    }
+
+    /// `$XDG_CACHE_HOME`, which does not exist at first.
+    pub fn cache(&self) -> PathBuf {
+        self.1.path().join("cache")
     }
 
     /// A shell command in the folder, where `opbpf` is the binary under test and `$W` the folder of
@@ -84,6 +90,7 @@ impl Scene {
             .args(["-c", line])
             .current_dir(&self.0)
             .env("PATH", path)
+            .env("XDG_CACHE_HOME", self.cache())
             .env("W", in_tree("tests/workloads"));
         command.env_remove("SUDO_UID").env_remove("SUDO_GID").env_remove("RUST_BACKTRACE");
         // No test may export to a collector of the machine's.

@@ -12,7 +12,7 @@ use console::Term;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use opbpf::event::Purpose;
 use opbpf::profile::Profile;
-use opbpf::record::{Options, Progress, Session, Written};
+use opbpf::record::{Options, Progress, Session, Written, default_cache_folder};
 use opbpf::report::summary::Summary;
 use opbpf::report::{self, Look, View};
 use opbpf::text::{count, printable};
@@ -55,6 +55,9 @@ pub struct Arguments {
     /// Do not keep the machine code of hot functions in the profile
     #[arg(long)]
     no_code: bool,
+    /// Do not use ~/.cache/opbpf, which has the unwind tables and DWARF of earlier recordings
+    #[arg(long)]
+    no_cache: bool,
     /// Print only errors and warnings
     #[arg(short, long)]
     quiet: bool,
@@ -145,6 +148,7 @@ impl Sampling {
             read_debug_info: false,
             keep_code: false,
             debug_folders: self.debug_dir,
+            cache_folder: None,
             limits: self.sizes.limits(),
             allow_risky_kernel: self.allow_risky_kernel,
         })
@@ -161,6 +165,7 @@ impl Arguments {
             output: self.output,
             read_debug_info: !self.no_debug_info,
             keep_code: !self.no_code,
+            cache_folder: default_cache_folder().filter(|_| !self.no_cache),
             ..self.sampling.options()?
         })
     }

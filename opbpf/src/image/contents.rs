@@ -5,6 +5,7 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::unistd::{Whence, lseek};
 
@@ -19,11 +20,13 @@ const MAX_SPARSE_READ_BYTES: u64 = 1 << 20;
 pub struct Contents {
     descriptor: Arc<Descriptor>,
     opened: Metadata,
+    has_failed: AtomicBool,
 }
 
 impl Contents {
     pub fn new(file: File) -> io::Result<Self> {
-        Ok(Self { opened: file.metadata()?, descriptor: Descriptor::new(file) })
+        let (opened, has_failed) = (file.metadata()?, AtomicBool::new(false));
+        Ok(Self { opened, descriptor: Descriptor::new(file), has_failed })
     }
 
     /// As it was when the file was opened.
@@ -47,6 +50,17 @@ impl Contents {
 
     /// `None` if the range is too long, not in the file or mostly holes, or if the file has changed.
     pub fn read(&self, offset: FileOffset, bytes: u64) -> Option<Vec<u8>> {
+        let data = self.try_read(offset, bytes);
+        self.has_failed.fetch_or(data.is_none(), Ordering::Relaxed);
+        data
+    }
+
+    /// Whether any [`Self::read`] has.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    fn try_read(&self, offset: FileOffset, bytes: u64) -> Option<Vec<u8>> {
         if bytes > MAX_READ_BYTES || offset.0.checked_add(bytes)? > self.opened.len() {
             return None;
         }

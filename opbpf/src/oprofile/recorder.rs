@@ -69,6 +69,7 @@ impl Recorder {
             read_debug_info: true,
             keep_code: true,
             debug_folders: Vec::new(),
+            cache_folder: None,
             limits,
             allow_risky_kernel: false,
         };

@@ -1,7 +1,6 @@
 //! Keeps up with the kernel, and at the end of each slice drains and resolves the counts.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,7 +11,6 @@ use super::inbox::Inbox;
 use super::kins::Kins;
 use super::labels::{KnownLabels, Labels};
 use super::off_cpu::OffCpu;
-use crate::image::Image;
 use crate::jit::{self, Runtimes};
 use crate::resolve::{self, Resolved, Resolver};
 use crate::sampler::{
@@ -20,7 +18,7 @@ use crate::sampler::{
 };
 use crate::spaces::History;
 use crate::units::{Pid, Time};
-use crate::unwind::Catalog;
+use crate::unwind::{Catalog, Tables};
 
 const VISIT_INTERVAL: Duration = Duration::from_millis(25);
 /// Enough where the first sample of any new file wakes the recorder, and no JIT file may grow.
@@ -193,9 +191,8 @@ impl Collector {
         self.files_read = *horizon;
     }
 
-    /// The images that samples have reached since the last call.
-    pub fn take_newly_used(&mut self) -> Vec<Arc<Image>> {
-        self.inbox.tables.take_newly_used()
+    pub fn tables(&mut self) -> &mut Tables {
+        &mut self.inbox.tables
     }
 
     /// Whether the slice should end early, so that the chains of its epoch can be forgotten.

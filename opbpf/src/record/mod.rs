@@ -27,6 +27,7 @@ pub use self::output::give_to_sudo_user;
 pub use self::session::Session;
 pub(crate) use self::sink::Sink;
 pub use self::writer::Written;
+pub use crate::disk_cache::default_folder as default_cache_folder;
 use crate::event::Event;
 use crate::sampler::{Engine, Limits};
 use crate::target::{CpuList, Target};
@@ -56,6 +57,8 @@ pub struct Options {
     pub keep_code: bool,
     /// Searched for separate debug files, before the system's folder.
     pub debug_folders: Vec<PathBuf>,
+    /// Where unwind tables and unpacked DWARF are kept for later recordings.
+    pub cache_folder: Option<PathBuf>,
     pub limits: Limits,
     pub allow_risky_kernel: bool,
 }

@@ -11,6 +11,7 @@ use super::output::Output;
 use super::sink::{self, Sink};
 use super::writer::{self, Heading, Work, Written};
 use super::{Options, Progress};
+use crate::disk_cache::DiskCache;
 use crate::jit::Runtimes;
 use crate::profile::format::{Event, Recording};
 use crate::sampler::{self, CpuWatch, Sampled, Sampler};
@@ -108,7 +109,8 @@ impl Session {
             let spaces = named.iter().filter_map(|it| history.living_space(it.pid()));
             spaces.for_each(|space| runtimes.anticipate(space));
         }
-        let debug_files = DebugFiles::new(history.own_root(), &options.debug_folders)?;
+        let mut debug_files = DebugFiles::new(history.own_root(), &options.debug_folders)?;
+        debug_files.cache_folder.clone_from(&options.cache_folder);
 
         let (start, watch) = (Time::now(), CpuWatch::new(choice, &cpus));
         let recording = Recording {
@@ -129,16 +131,20 @@ impl Session {
             sampler.follow(command)
         })?;
         output.into_iter().for_each(Output::keep);
-        let collector = Some(Collector::new(
-            sampler,
-            watch,
-            history,
-            runtimes,
-            &running,
+        let mut collector =
+            Collector::new(sampler, watch, history, runtimes, &running, start, interval.is_some());
+        if let Some(cache) = options.cache_folder.as_deref().and_then(DiskCache::open) {
+            collector.tables().share_with(cache);
+        }
+        Ok(Self {
+            options,
+            target,
+            collector: Some(collector),
+            writer,
             start,
-            interval.is_some(),
-        ));
-        Ok(Self { options, target, collector, writer, start, is_sampling, interval })
+            is_sampling,
+            interval,
+        })
     }
 
     /// Records until the targets exit, the duration is over or a signal comes, and ends the file.
@@ -150,6 +156,7 @@ impl Session {
         tell(Progress::Finishing);
         // The kernel takes a while to let go of programs and events, which need not delay the file.
         let finished = self.writer.finish_within(Duration::ZERO);
+        collector.tables().save();
         drop(collector);
         let written = finished.unwrap_or_else(|| self.wait_for_writer());
         let path = self.options.output.display();
@@ -203,7 +210,7 @@ impl Session {
                 continue;
             }
             collector.visit();
-            let images = collector.take_newly_used();
+            let images = collector.tables().take_newly_used();
             let mut is_writing = images.is_empty() || self.writer.send(Work::Prepare(images));
             if is_over || now >= slice_end || collector.is_slice_large() {
                 let ending = match () {

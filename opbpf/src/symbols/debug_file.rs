@@ -22,6 +22,8 @@ pub struct DebugFiles {
     own_root: Arc<Root>,
     folders: Vec<PathBuf>,
     servers: Option<Arc<Debuginfod>>,
+    /// Where compressed DWARF is kept unpacked.
+    pub cache_folder: Option<PathBuf>,
 }
 
 impl DebugFiles {
@@ -37,7 +39,8 @@ impl DebugFiles {
                 })?);
         }
         folders.push(Self::SYSTEM_FOLDER.into());
-        Ok(Self { own_root, folders, servers: Debuginfod::from_environment().map(Arc::new) })
+        let servers = Debuginfod::from_environment().map(Arc::new);
+        Ok(Self { own_root, folders, servers, cache_folder: None })
     }
 
     pub fn folders(&self) -> &[PathBuf] {

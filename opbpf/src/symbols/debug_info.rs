@@ -24,6 +24,7 @@ use super::name::without_suffixes;
 use super::places::{Gatherer, Place, Places, Text};
 use super::table::SymbolTable;
 use super::{DebugFiles, Name, child, dwarf};
+use crate::disk_cache::DiskCache;
 use crate::image::{Contents, ImageFile, Root, go};
 use crate::units::ElfAddress;
 
@@ -97,6 +98,7 @@ struct Question {
     /// As the target sees it.
     binary: OsString,
     folders: Vec<OsString>,
+    cache_folder: Option<OsString>,
 }
 
 /// Whether [`look_up`] can find anything in `file` itself.
@@ -136,6 +138,7 @@ pub(crate) fn look_up(
             roots: debug_files.roots(file).map(|root| root.proc_path()).collect(),
             binary: path.into(),
             folders: debug_files.folders().iter().map(OsString::from).collect(),
+            cache_folder: debug_files.cache_folder.clone().map(OsString::from),
         };
         let path = path.display();
         match ask(source, &question, give_up) {
@@ -208,7 +211,9 @@ fn answer(path: &Path, question: Question) -> Result<Places> {
     if file.has_dwarf() {
         let folders = question.folders.into_iter().map(PathBuf::from).collect();
         let split = dwarf::SplitFiles::new(roots, question.binary.into(), folders);
-        dwarf::read(&file, question.supplement.as_deref(), split, &question.addresses, &mut found)?;
+        let cache = question.cache_folder.and_then(|it| DiskCache::open(it.as_ref()));
+        let (supplement, addresses) = (question.supplement.as_deref(), &question.addresses);
+        dwarf::read(&file, supplement, split, cache.as_ref(), addresses, &mut found)?;
     } else if let Some(module) = go::Module::read(&file) {
         go_lines::read_lines(&module, &file, &question.addresses, &mut found);
     }

@@ -9,6 +9,7 @@ mod overlay;
 mod pointer_authentication;
 mod publisher;
 mod rows;
+mod saved;
 mod spill;
 mod tables;
 #[cfg(test)]

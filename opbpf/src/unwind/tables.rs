@@ -12,6 +12,8 @@ use opbpf_common::unwind::{End, Miss, PackedRule, Rule};
 
 use super::catalog::{self, Catalog};
 use super::rows;
+use super::saved::SavedTables;
+use crate::disk_cache::DiskCache;
 use crate::image::{Image, ImageFile, Machine};
 use crate::sampler::SharedWords;
 use crate::spaces::Code;
@@ -37,6 +39,8 @@ pub struct Tables {
     /// By the serial number of an image.
     directories: HashMap<u64, Known>,
     catalog: Option<Catalog>,
+    /// Until the arena is first cleared: what does not fit once is not worth loading again.
+    saved: Option<SavedTables>,
     /// Images that samples have reached for the first time.
     newly_used: Vec<Arc<Image>>,
     /// The serial numbers of those that have a directory, and no chunk yet.
@@ -56,14 +60,23 @@ struct Known {
 
 impl Tables {
     pub fn new(arena: SharedWords) -> Self {
-        let (directories, catalog, newly_used, unused) = Default::default();
+        let (directories, catalog, saved, newly_used, unused) = Default::default();
         let (recent, seed) = (vec![None; 1 << RECENT_BITS], fastrand::u64(1..));
         // Position 0 stands for none.
-        Self { arena, used: 1, seed, directories, catalog, newly_used, unused, recent }
+        Self { arena, used: 1, seed, directories, catalog, saved, newly_used, unused, recent }
     }
 
     pub fn list_files_in(&mut self, catalog: Catalog) {
         self.catalog.insert(catalog).open(self.seed);
+    }
+
+    /// Takes chunks from `cache` from now on, and leaves the new ones there at [`Self::save`].
+    pub fn share_with(&mut self, cache: DiskCache) {
+        self.saved = Some(SavedTables::new(cache));
+    }
+
+    pub fn save(&mut self) {
+        self.saved.take().into_iter().for_each(|it| it.save(&self.arena));
     }
 
     /// From now on, every new process spills.
@@ -79,6 +92,7 @@ impl Tables {
     pub fn clear(&mut self) {
         (self.used, self.seed) = (1, fastrand::u64(1..));
         self.directories.clear();
+        self.saved = None;
         self.recent.fill(None);
         self.catalog.iter().for_each(|it| it.open(self.seed));
     }
@@ -90,6 +104,7 @@ impl Tables {
         self.unused.retain(|serial| self.directories.contains_key(serial));
     }
 
+    /// The images that samples have reached since the last call.
     pub fn take_newly_used(&mut self) -> Vec<Arc<Image>> {
         std::mem::take(&mut self.newly_used)
     }
@@ -165,7 +180,9 @@ impl Tables {
             match arena::find_file_rule(&self.arena, directory, offset.0) {
                 Ok(rule) => return Ok(self.recent[slot].insert((image.serial, offset, rule)).2),
                 Err(_) if !file.has_room() => return Ok(Rule::Stop(End::UnreadableFile).pack()),
-                Err(Miss::Table | Miss::Mapping) => self.build(file, directory, offset)?,
+                Err(Miss::Table | Miss::Mapping) => {
+                    self.supply(image.serial, file, directory, offset)?
+                }
             }
             if self.unused.remove(&image.serial) {
                 self.newly_used.push(image.clone());
@@ -173,18 +190,45 @@ impl Tables {
         }
     }
 
-    fn build(
+    /// Loads the chunks that earlier recordings have built, or else builds the one that holds `at`.
+    fn supply(
         &mut self,
+        serial: u64,
         file: &ImageFile,
         directory: Directory,
         at: FileOffset,
     ) -> Result<(), Full> {
-        let chunk = at.0 >> CHUNK_BITS;
-        let rows = rows::build(file, file.layout().expect("it has a directory"), chunk);
-        let words: Vec<u64> = arena::index_of(&rows).chain(rows.iter().copied()).collect();
-        let position = self.store(&words)?;
-        self.arena.words()[directory.position as usize + chunk as usize]
-            .store(position.into(), Ordering::Release);
+        let Some(earlier) = self.saved.as_mut().and_then(|it| it.take_earlier(serial, file)) else {
+            let chunk = (at.0 >> CHUNK_BITS) as u32;
+            let rows = rows::build(file, file.layout().expect("it has a directory"), chunk.into());
+            let words: Vec<u64> = arena::index_of(&rows).chain(rows.iter().copied()).collect();
+            let positions = self.enter(directory, chunk, &words)?;
+            self.saved
+                .iter_mut()
+                .for_each(|it| it.note_built(serial, file, chunk, positions.clone()));
+            return Ok(());
+        };
+        for (chunk, words) in earlier.chunks().filter(|(chunk, _)| *chunk < directory.chunks) {
+            // The other half is for what this recording is sure to need.
+            if self.used + words.len() > self.arena.words().len() / 2 {
+                break;
+            }
+            let positions = self.enter(directory, chunk, words)?;
+            self.saved.iter_mut().for_each(|it| it.note_loaded(serial, chunk, positions.clone()));
+        }
         Ok(())
+    }
+
+    /// Returns the positions of the chunk's words.
+    fn enter(
+        &mut self,
+        directory: Directory,
+        chunk: u32,
+        words: &[u64],
+    ) -> Result<std::ops::Range<u32>, Full> {
+        let position = self.store(words)?;
+        self.arena.words()[(directory.position + chunk) as usize]
+            .store(position.into(), Ordering::Release);
+        Ok(position..self.used as u32)
     }
 }

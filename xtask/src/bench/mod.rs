@@ -92,13 +92,15 @@ const NATIVE_FIGURES: &[Figure<Round>] = &[
         |it| (it.opbpf.cpu_s() + it.bpf_s) / it.perf_dwarf.cpu_s(),
         0.05,
     ),
+    shown("... and for a first recording, with an empty cache", |it| {
+        it.first.cpu_s / it.perf_dwarf.cpu_s()
+    }),
+    shown("... and with `--no-debug-info --no-code --quiet`", |it| {
+        it.plain.cpu_s / it.perf_dwarf.cpu_s()
+    }),
     shown("CPU of a recording without samples (s)", |it| it.fixed_s),
     shown("... with the BPF programs', as a ratio", |it| {
         (it.fixed_s + it.bpf_s) / it.perf_dwarf.cpu_s()
-    }),
-    shown("CPU of a recording and a report at 100 Hz (s)", |it| it.sparse_s),
-    shown("... with the BPF programs' at 10 kHz, as a ratio: the floor", |it| {
-        (it.sparse_s + it.bpf_s) / it.perf_dwarf.cpu_s()
     }),
     shown("CPU of `perf record -g` and `perf script` (s)", |it| it.perf_g.cpu_s()),
     judged(
@@ -111,7 +113,11 @@ const NATIVE_FIGURES: &[Figure<Round>] = &[
     judged("... opbpf's as a ratio", |it| it.opbpf.file_mb / it.perf_dwarf.file_mb, 0.001),
     shown("File of `perf record -g` (MB)", |it| it.perf_g.file_mb),
     judged("... opbpf's as a ratio", |it| it.opbpf.file_mb / it.perf_g.file_mb, 0.05),
-    judged("Peak resident memory of `opbpf record` (MB)", |it| it.opbpf.recorder.peak_mb, 60.0),
+    judged(
+        "Peak resident memory of `opbpf record` (MB)",
+        |it| it.opbpf.recorder.peak_mb.max(it.first.peak_mb),
+        60.0,
+    ),
     judged("Its BPF maps (MB)", |it| it.maps_mb, 32.0),
     judged(
         "CPU of the recorder once warm, at 1 kHz (% of the work's)",

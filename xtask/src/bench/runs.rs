@@ -17,7 +17,8 @@ use crate::shell::{Run, target_folder, workspace};
 use crate::trial::cpu_s;
 
 const FREQUENCY_HZ: u64 = 10_000;
-const SPARSE_HZ: u64 = FREQUENCY_HZ / 100;
+/// Leaves out what perf does not do here: source lines, hot code, and a table at the end.
+const PLAIN: &[&str] = &["--no-debug-info", "--no-code", "--quiet"];
 /// With `main`, the three frames above it and the leaf, this makes 35.
 const C_DEPTH: &str = "30";
 const C_MILLISECONDS: &str = "1000";
@@ -36,12 +37,14 @@ pub struct Round {
     pub warm_share: f64,
     pub whole_percent: f64,
     pub opbpf: Profiled,
+    /// Of a recording that finds the cache empty, with the CPU time of its programs and its report.
+    pub first: Usage,
+    /// Likewise, of a later one with [`PLAIN`].
+    pub plain: Usage,
     pub perf_dwarf: Profiled,
     pub perf_g: Profiled,
     /// The CPU time of a recording of nothing.
     pub fixed_s: f64,
-    /// That of recording and reporting Python with a hundredth of the samples.
-    pub sparse_s: f64,
     pub opbpf_true_s: f64,
     pub perf_true_s: f64,
 }
@@ -94,7 +97,10 @@ impl Bench {
         let (baseline_us, c_us) = self.c_pairs_us()?;
         let python_us = self.sampler_us(&self.python)?;
 
-        let (recorder, programs, totals) = self.record(FREQUENCY_HZ, &[], &self.python)?;
+        fs::remove_dir_all(self.folder.path().join(".cache/opbpf"))?;
+        let (first, plain) = (self.all_for_python(&[])?, self.all_for_python(PLAIN)?);
+
+        let (recorder, programs, totals) = self.record(&[], &self.python)?;
         let (bpf_s, maps_mb) = (programs.seconds()?, programs.map_bytes()? / 1e6);
         Ok(Round {
             baseline_us,
@@ -108,11 +114,12 @@ impl Bench {
                 report_s: self.folded_s()?,
                 file_mb: self.take_file_mb("opbpf.data")?,
             },
+            first,
+            plain,
             warm_share: self.warm_share()?,
             perf_dwarf: self.perf("--call-graph=dwarf")?,
             perf_g: self.perf("-g")?,
             fixed_s: self.fixed_s()?,
-            sparse_s: self.record(SPARSE_HZ, &[], &self.python)?.0.cpu_s + self.folded_s()?,
             opbpf_true_s: self.start_up_s(&self.opbpf.display().to_string())?,
             perf_true_s: self.start_up_s("perf")?,
         })
@@ -132,28 +139,26 @@ impl Bench {
         Ok((baseline_us / C_PAIRS as f64, c_us / C_PAIRS as f64))
     }
 
-    /// In the scratch folder, which is also the home in which perf keeps its cache.
+    /// In the scratch folder, which is also the home in which both profilers keep their caches.
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.folder).env("HOME", self.folder.path());
+        command
+            .current_dir(&self.folder)
+            .env("HOME", self.folder.path())
+            .env_remove("XDG_CACHE_HOME");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
 
     /// Returns the recorder's usage, its BPF programs, and the sample totals.
-    fn record(
-        &self,
-        rate_hz: u64,
-        options: &[&str],
-        workload: &[String],
-    ) -> Result<(Usage, Programs, Value)> {
+    fn record(&self, options: &[&str], workload: &[String]) -> Result<(Usage, Programs, Value)> {
         let mut recorder = self.command(&self.opbpf);
         recorder
-            .args(["record", "-F", &rate_hz.to_string()])
+            .args(["record", "-F", &FREQUENCY_HZ.to_string()])
             .args(options)
             .arg("--")
             .args(workload);
-        let recorder = recorder.stdout(Stdio::piped()).spawn()?;
+        let recorder = usage::apart(&mut recorder).stdout(Stdio::piped()).spawn()?;
         let programs = Programs::of(&recorder)?;
         let usage = usage::wait(recorder)?;
         let report = self
@@ -162,6 +167,11 @@ impl Bench {
             .stdout(Stdio::piped())
             .text()?;
         Ok((usage, programs, serde_json::from_str::<Value>(&report)?["totals"].take()))
+    }
+
+    fn all_for_python(&self, options: &[&str]) -> Result<Usage> {
+        let (recorder, programs, _) = self.record(options, &self.python)?;
+        Ok(Usage { cpu_s: recorder.cpu_s + programs.seconds()? + self.folded_s()?, ..recorder })
     }
 
     /// The CPU time of a folded report of the last recording.
@@ -174,7 +184,7 @@ impl Bench {
     /// CPU, so that runs on an idle one do not count.
     fn sampler_us(&self, workload: &[String]) -> Result<f64> {
         let pinned = [&["taskset", "-c", "0"].map(String::from), workload].concat();
-        let (_, programs, totals) = self.record(FREQUENCY_HZ, &["-C", "0"], &pinned)?;
+        let (_, programs, totals) = self.record(&["-C", "0"], &pinned)?;
         Ok(programs.seconds()? * 1e6 / number(&totals, "taken")?)
     }
 

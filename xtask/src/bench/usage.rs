@@ -1,7 +1,8 @@
 //! What a process cost, with all that it waited for.
 
 use std::io::{self, Read};
-use std::process::Child;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -10,6 +11,12 @@ pub struct Usage {
     pub cpu_s: f64,
     /// Of the largest single process.
     pub peak_mb: f64,
+}
+
+/// A hook makes it start by a fork. After a vfork, its peak memory would start from ours.
+pub fn apart(command: &mut Command) -> &mut Command {
+    // SAFETY: the hook does nothing.
+    unsafe { command.pre_exec(|| Ok(())) }
 }
 
 /// Waits for `child`. If its output is piped, that is a workload's, and the CPU time that it

@@ -97,6 +97,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         read_debug_info: false,
         keep_code: false,
         debug_folders: Vec::new(),
+        cache_folder: None,
         limits: Limits::default(),
         allow_risky_kernel: false,
     })?;

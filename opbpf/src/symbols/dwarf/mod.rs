@@ -20,6 +20,7 @@ use self::names::Names;
 use self::sections::Sections;
 pub use self::split::SplitFiles;
 use super::places::{Gatherer, Place};
+use crate::disk_cache::DiskCache;
 use crate::image::ImageFile;
 
 type Bytes = EndianSlice<'static, NativeEndian>;
@@ -61,12 +62,13 @@ pub fn read(
     file: &ImageFile,
     supplement: Option<&Path>,
     split: SplitFiles,
+    cache: Option<&DiskCache>,
     addresses: &[u64],
     found: &mut Gatherer,
 ) -> Result<()> {
-    let mut dwarf = Sections::map(&file.contents.hold()?.path())?.dwarf()?;
+    let mut dwarf = Sections::map(&file.contents.hold()?.path())?.dwarf(cache)?;
     if let Some(supplement) = supplement {
-        dwarf.set_sup(Sections::map(supplement)?.dwarf()?);
+        dwarf.set_sup(Sections::map(supplement)?.dwarf(cache)?);
     }
     let code = file.layout().into_iter().flat_map(|it| &it.sections).filter(|it| it.is_executable);
     let first_code = code.map(|section| section.address.0).min().unwrap_or(0).max(1);

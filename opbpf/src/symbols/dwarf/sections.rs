@@ -1,7 +1,7 @@
 //! Maps a file's DWARF sections. A large compressed one is unpacked into a temporary file, so that
-//! it too takes only memory that the kernel can reclaim.
+//! it too takes only memory that the kernel can reclaim. A smaller one is kept in the cache.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
 
@@ -12,8 +12,11 @@ use memmap2::Mmap;
 use object::{CompressedData, CompressionFormat, Object, ObjectSection};
 
 use super::{Bytes, Dwarf};
+use crate::disk_cache::DiskCache;
 
 const MAX_IN_MEMORY_BYTES: u64 = 32 << 20;
+/// Less is unpacked in a fraction of a millisecond.
+const LEAST_CACHED_BYTES: u64 = 64 << 10;
 const MAX_UNPACKED_BYTES: u64 = 8 << 30;
 /// `/tmp` is often in memory.
 const SCRATCH_FOLDER: &str = "/var/tmp";
@@ -33,43 +36,75 @@ const NEEDED: [SectionId; 11] = [
     SectionId::DebugStrOffsets,
 ];
 
-pub struct Sections(object::File<'static>);
+pub struct Sections {
+    file: object::File<'static>,
+    metadata: Metadata,
+}
 
 impl Sections {
     pub fn map(path: &Path) -> Result<Self> {
-        Ok(Self(object::File::parse(map(&File::open(path)?)?).context("the file is damaged")?))
+        let opened = File::open(path)?;
+        let metadata = opened.metadata()?;
+        Ok(Self {
+            file: object::File::parse(map(&opened)?).context("the file is damaged")?,
+            metadata,
+        })
     }
 
-    pub fn dwarf(&self) -> Result<Dwarf> {
-        Dwarf::load(|id| self.section(id, Some(id.name())))
+    pub fn dwarf(&self, cache: Option<&DiskCache>) -> Result<Dwarf> {
+        Dwarf::load(|id| self.section(id, Some(id.name()), cache))
     }
 
     /// Of a `.dwo` file.
     pub fn split_dwarf(&self) -> Result<Dwarf> {
-        Dwarf::load(|id| self.section(id, id.dwo_name()))
+        Dwarf::load(|id| self.section(id, id.dwo_name(), None))
     }
 
     /// Of a `.dwp` file. Its index also points into sections that are not needed otherwise.
     pub fn package(&self) -> Result<DwarfPackage<Bytes>> {
-        DwarfPackage::load(|id| self.named(id.dwo_name()), Bytes::new(&[], NativeEndian))
+        DwarfPackage::load(|id| self.named(id.dwo_name(), None), Bytes::new(&[], NativeEndian))
     }
 
-    fn section(&self, id: SectionId, name: Option<&str>) -> Result<Bytes> {
-        self.named(name.filter(|_| NEEDED.contains(&id)))
+    fn section(
+        &self,
+        id: SectionId,
+        name: Option<&str>,
+        cache: Option<&DiskCache>,
+    ) -> Result<Bytes> {
+        self.named(name.filter(|_| NEEDED.contains(&id)), cache)
     }
 
-    fn named(&self, name: Option<&str>) -> Result<Bytes> {
+    fn named(&self, name: Option<&str>, cache: Option<&DiskCache>) -> Result<Bytes> {
         let read = |name: &str| {
             let old_name = name.replacen('.', ".z", 1);
             let named = [name, &old_name].map(|name| {
-                self.0.sections().filter(move |it| it.name_bytes() == Ok(name.as_bytes()))
+                self.file.sections().filter(move |it| it.name_bytes() == Ok(name.as_bytes()))
             });
             // In a `.dwo` file, each type may have a section of this name, before that of the code.
             let Some(section) = named.into_iter().flatten().last() else { return Ok(&[][..]) };
-            (section.compressed_data().map_err(anyhow::Error::from).and_then(unpack))
+            let packed = section.compressed_data().map_err(anyhow::Error::from);
+            (packed.and_then(|packed| self.unpack_once(name, packed, cache)))
                 .with_context(|| format!("cannot read {name}"))
         };
         Ok(Bytes::new(name.map_or(Ok(&[][..]), read)?, NativeEndian))
+    }
+
+    fn unpack_once(
+        &self,
+        name: &str,
+        packed: CompressedData<'static>,
+        cache: Option<&DiskCache>,
+    ) -> Result<&'static [u8]> {
+        let is_worthwhile = packed.format != CompressionFormat::None
+            && (LEAST_CACHED_BYTES..=MAX_IN_MEMORY_BYTES).contains(&packed.uncompressed_size);
+        let build_id = self.file.build_id().ok().flatten().unwrap_or_default();
+        let place = (cache.filter(|_| is_worthwhile))
+            .and_then(|it| Some((it, it.key(&self.metadata, build_id, name)?)));
+        let Some((cache, key)) = place else { return unpack(packed) };
+        match cache.get(&key) {
+            Some(entry) => Ok(Box::leak(Box::new(entry))),
+            None => unpack(packed).inspect(|bytes| cache.put([(key, bytes)])),
+        }
     }
 }
 
