@@ -19,6 +19,9 @@ pub struct RuleCache {
     pub common: CommonCode,
     /// Keeps the rest of its code apart from that of other spaces. Derived from the generation.
     pub salt: u64,
+    /// What [`arena::rule_in`] needs for the common code that has `known_salt`. Most searches are there.
+    known_rules: [u64; 2],
+    known_salt: u64,
     all: [CachedRule; 1 << BITS],
 }
 
@@ -30,6 +33,11 @@ struct CachedRule {
 }
 
 impl RuleCache {
+    #[inline(always)]
+    pub fn know_common_code(&mut self, rules: [u64; 2]) {
+        (self.known_rules, self.known_salt) = (rules, self.common.salt);
+    }
+
     #[inline(always)]
     fn salted(&self, address: u64) -> u64 {
         address.wrapping_add(if self.common.contains(address) {
@@ -64,15 +72,20 @@ pub fn find(scratch: &mut Scratch, address: u64) -> Result<PackedRule, Miss> {
 }
 
 #[inline(never)]
-fn search(scratch: &Scratch, address: u64) -> u64 {
+fn search(scratch: &mut Scratch, address: u64) -> u64 {
+    let cache = &mut scratch.rules;
+    let is_common = cache.common.contains(address);
     let rules = match scratch.walker.space {
-        0 if scratch.rules.common.contains(address) => scratch.young.rules,
+        _ if is_common && cache.known_salt == cache.common.salt => cache.known_rules,
         // Only the recorder can tell that an address of a young process is in no code.
         0 => return NO_TABLE,
-        space => match arena::find_rules(&Arena, space, address) {
-            Some(rules) => rules,
-            None => return NO_MAPPING,
-        },
+        space => {
+            let Some(rules) = arena::find_rules(&Arena, space, address) else { return NO_MAPPING };
+            if is_common {
+                cache.know_common_code(rules);
+            }
+            rules
+        }
     };
     arena::rule_in(&Arena, rules, address).map_or(NO_TABLE, |rule| rule.0)
 }

@@ -21,8 +21,6 @@ pub struct Young {
     pub stamp: u64,
     memory: u64,
     seed: u64,
-    /// What [`arena::rule_in`] needs for the code that the rule cache has as common.
-    pub rules: [u64; 2],
     found: u64,
     recent: [Code; RECENT],
     node: Node,
@@ -59,7 +57,8 @@ pub fn follow(scratch: &mut Scratch) {
     let known = young.recent.iter().position(|code| code.range.contains(address));
     if let Some(index) = known.map(|index| index as u64).or_else(|| discover(young, address)) {
         let code = &young.recent[opaque(index) as usize % RECENT];
-        (scratch.rules.common, young.rules) = (code.range, code.rules);
+        scratch.rules.common = code.range;
+        scratch.rules.know_common_code(code.rules);
     }
 }
 
