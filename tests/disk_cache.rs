@@ -25,8 +25,10 @@ fn record(scene: &Scene, start: &str) -> u64 {
     let is_step = |name: &String| name.starts_with("step_");
     let is_right = |it: &[String]| it[0] == "main" && is_step(&it[1]) && it[2] == "inlined";
     let right = scene.stacks("").count(|it| it.is_whole() && it.frames.windows(3).any(is_right));
-    assert_share("right stacks", right, due(run.told("cpu_ns"), 999), 0.9..=1.1);
     let totals = scene.totals();
+    // Time that the host steals from a guest has samples, and is no CPU time.
+    assert!(right as f64 >= 0.9 * due(run.told("cpu_ns"), 999), "only {right} are right");
+    assert_share("right stacks", right, totals.taken as f64, 0.95..=1.0);
     totals.assert_whole(0.99);
     totals.spilled
 }
