@@ -19,6 +19,7 @@ use crate::rules::RuleCache;
 use crate::sampler::Sample;
 use crate::spill::Copying;
 use crate::walk::Walker;
+use crate::window::CACHE_LINE_BYTES;
 use crate::young::Young;
 
 type Shared<T, const N: usize> = Array<T, N, { BPF_F_MMAPABLE as usize }>;
@@ -92,14 +93,23 @@ pub static LAST_SAMPLES: Shared<u64, LAST_SAMPLE_SLOTS> = Array::new();
 #[btf_map]
 pub static RING: RingBuf<u64, 4096> = RingBuf::new();
 
-/// By CPU. A per-CPU array would limit the value to 32 KiB.
+/// By CPU. A per-CPU array would limit the value to 32 KiB, and only a shared one starts on a page.
 #[btf_map]
-pub static SCRATCH: Array<Scratch, 1> = Array::new();
+pub static SCRATCH: Shared<ScratchSlot, 1> = Array::new();
+
+/// Whole lines of the CPU's cache, so that each window starts on one. The stack is copied faster so.
+#[repr(C)]
+pub struct ScratchSlot {
+    pub scratch: Scratch,
+    _padding: [u8; size_of::<Scratch>().wrapping_neg() % CACHE_LINE_BYTES as usize],
+}
 
 /// A CPU's working memory. Loop state lives here and not on the stack, where the verifier would
 /// follow its value through every turn.
 #[repr(C)]
 pub struct Scratch {
+    /// It starts with the window.
+    pub walker: Walker,
     pub sample: Sample,
     pub copying: Copying,
     /// The one whose name is to be copied next.
@@ -109,7 +119,6 @@ pub struct Scratch {
     /// How far ahead new methods have used up their share of wakes.
     pub wakes_spent_until_ns: u64,
     pub young: Young,
-    pub walker: Walker,
     pub chain: ChainMessage,
     pub rules: RuleCache,
     pub notes: Notes,

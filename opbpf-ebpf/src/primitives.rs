@@ -100,7 +100,7 @@ pub fn read_kernel<T: Pod>(address: u64) -> T {
     }
 }
 
-/// Copies kernel memory. The compiler's own copy is a loop over bytes.
+/// Copies kernel memory. The compiler's own copy takes two instructions for each word.
 #[inline(always)]
 pub fn copy_kernel<T: Pod>(destination: &mut T, source: *const c_void) {
     let size = size_of::<T>() as u32;

@@ -13,7 +13,7 @@ use opbpf_common::settings::{COMMAND_WORD, MAX_KERNEL_FRAMES, Source};
 use opbpf_common::unwind::{End, Registers, is_kernel_address};
 
 use crate::maps::{LANES, SCRATCH, Scratch, TARGETS, TURN, setting};
-use crate::primitives::{atomic_fetch_add, finish_increment, now_ns};
+use crate::primitives::{atomic_fetch_add, finish_increment, now_ns, opaque};
 use crate::spaces::{self, Arena};
 use crate::task::{Current, Task};
 use crate::{count, kin, spill, targets, walk, young};
@@ -55,7 +55,7 @@ fn sample(context: PerfEventContext) -> u32 {
 pub fn in_lane(work: impl FnOnce(&mut Scratch, &mut Ledger)) {
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { helpers::bpf_get_smp_processor_id() };
-    let (Some(lane), Some(turn), Some(scratch)) =
+    let (Some(lane), Some(turn), Some(slot)) =
         (LANES.get_ptr_mut(cpu), TURN.get_ptr(0), SCRATCH.get_ptr_mut(cpu))
     else {
         return;
@@ -67,6 +67,7 @@ pub fn in_lane(work: impl FnOnce(&mut Scratch, &mut Ledger)) {
             return;
         }
         atomic_fetch_add(&raw mut (*lane).sequence, 1);
+        let scratch = &raw mut (*slot).scratch;
         let turn = turn.read_volatile();
         (*scratch).sample.turn = turn;
         (*scratch).sample.cpu = cpu;
@@ -217,24 +218,28 @@ fn unwind(scratch: &mut Scratch) -> u32 {
     } else {
         None
     };
-    if let Some(end) = without_user_frames {
-        scratch.sample.key.generation = 0;
-        walk::start(scratch, 0);
-        return end as u32;
-    }
-    let space = spaces::find(sample.key.pid, sample.incarnation);
-    let mappings = if space != 0 {
+    let space = match without_user_frames {
+        Some(_) => 0,
+        None => spaces::find(sample.key.pid, sample.incarnation),
+    };
+    scratch.sample.key.generation = 0;
+    let mappings = if without_user_frames.is_some() {
+        0
+    } else if space != 0 {
         let Space { generation, jvm, common, .. } = Space::read(&Arena, space);
         (scratch.sample.key.generation, scratch.sample.jvm) = (generation, jvm);
         scratch.rules.common = common;
         generation.into()
     } else if young::start_walk(scratch) {
-        scratch.sample.key.generation = 0;
         scratch.young.stamp
     } else {
         scratch.walker.walk.cursor.address = scratch.sample.registers.ip;
         return End::UnknownCode as u32;
     };
     walk::start(scratch, mappings);
-    walk::user_frames(space, scratch)
+    // Or the compiler would copy the walk into each case above, and the verifier check each copy.
+    match opaque(without_user_frames.map_or(u64::MAX, |end| end as u64)) {
+        u64::MAX => walk::user_frames(space, scratch),
+        end => end as u32,
+    }
 }

@@ -12,12 +12,13 @@ use crate::spaces::Arena;
 use crate::window::Window;
 use crate::{areas, rules, young};
 
-/// Each is verified on its own, so more would make loading slower.
-const SHORT_STEPS: usize = 8;
+/// Older kernels verify each on its own, so more would make loading slower.
+const SHORT_STEPS: usize = 24;
 const HEADER_MASK: u64 = HEADER_BYTES.next_power_of_two() as u64 - 1;
 
 #[repr(C)]
 pub struct Walker {
+    window: Window,
     pub walk: Walk,
     /// The hash of the frames so far, without the leaf.
     pub chain_id: u64,
@@ -26,7 +27,6 @@ pub struct Walker {
     /// Its position, or 0 for a young process.
     pub space: u32,
     end: u32,
-    window: Window,
     jvm: Jvm,
     /// That of the space whose JVM this is.
     jvm_generation: u64,
@@ -97,10 +97,10 @@ extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
             let scratch = unsafe { &mut *scratch };
             if scratch.walker.walk.cursor.follows_java() {
                 noted_frames(scratch);
-            } else {
-                plain_frames(scratch);
+                return CONTINUE;
             }
-            CONTINUE
+            plain_frames(scratch);
+            if takes_root(scratch) { STOP } else { CONTINUE }
         }
         Err(end) => {
             // SAFETY: both borrows have ended.
@@ -118,6 +118,19 @@ fn plain_frames(scratch: &mut Scratch) {
         native::plain_step(cursor, rules.get(address)?, mask, |at| window.word(at))?;
         Some(address)
     });
+}
+
+/// Ends the walk if it stands at the outermost frame. That saves most walks a turn of the loop.
+#[inline(always)]
+fn takes_root(scratch: &mut Scratch) -> bool {
+    let Walk { cursor, depth, .. } = scratch.walker.walk;
+    let is_root = scratch.rules.get(cursor.address) == Some(Rule::Stop(End::Root).pack());
+    if !is_root || depth >= MAX_DEPTH as u64 {
+        return false;
+    }
+    Live(scratch).frame(depth as u32, cursor.address);
+    (scratch.walker.walk.depth, scratch.walker.end) = (depth + 1, End::Root as u32);
+    true
 }
 
 #[inline(never)]

@@ -11,10 +11,11 @@ const PAGE: u64 = PAGE_BYTES as u64;
 const BLIND_BYTES: u64 = 2048;
 /// An end that is further off may be that of another stack.
 const MAX_STACK_BYTES: u64 = 1 << 20;
-const CACHE_LINE_BYTES: u64 = 64;
+pub const CACHE_LINE_BYTES: u64 = 64;
 
 #[repr(C)]
 pub struct Window {
+    words: [u64; PAGE_BYTES / 8],
     start: u64,
     bytes: u64,
     tid: u32,
@@ -22,7 +23,6 @@ pub struct Window {
     has_holes: u32,
     /// A multiple of the cache line, or 0.
     last_end: u64,
-    words: [u64; PAGE_BYTES / 8],
 }
 
 impl Window {

@@ -40,7 +40,9 @@ pub fn cargo_for_bpf(subcommand: &str, architecture: &str) -> Result<Command> {
     let remap =
         |(from, to): &(PathBuf, &str)| format!("--remap-path-prefix={}={to}", from.display());
     let chosen = format!(r#"--cfg=bpf_target_arch="{architecture}""#);
-    let flags = [&chosen, "-Ctarget-cpu=v3", "-Clink-arg=--btf"];
+    // Without it, to copy or clear a struct is to call a loop over its bytes.
+    let copy_words = "-Clink-arg=--disable-expand-memcpy-in-order";
+    let flags = [&chosen, "-Ctarget-cpu=v3", "-Clink-arg=--btf", copy_words];
     let flags: Vec<String> =
         flags.map(String::from).into_iter().chain(renamed.iter().map(remap)).collect();
     let mut command = cargo();
