@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 
-use super::Profile;
 use super::file::Writer;
 use super::format::*;
+use super::{Profile, Totals};
 
 const SLICES: u32 = 6;
 
@@ -197,4 +197,23 @@ fn numbers_that_refer_to_nothing_still_make_every_report() {
             assert_eq!(text.is_empty(), format == Format::Folded && profile.samples.is_empty());
         }
     }
+}
+
+#[test]
+fn throttling_counts_by_the_samples_that_it_has_cost_the_targets() {
+    let batch = |taken, idle, throttled_ns| Batch {
+        taken,
+        idle,
+        throttled_ns,
+        enabled_ns: 1000,
+        counts: vec![taken],
+        ..Default::default()
+    };
+    let mut totals = Totals::default();
+    totals.add(&batch(100, 0, 0));
+    totals.add(&batch(0, 90, 100));
+    assert_eq!((totals.throttled_percent(), totals.warnings()), (0.0, Vec::new()));
+    totals.add(&batch(50, 0, 500));
+    assert_eq!(totals.throttled_percent(), 25.0);
+    assert!(totals.warnings()[0].contains("throttled the event for 25.0%"));
 }

@@ -120,7 +120,8 @@ pub struct Totals {
     pub events: u64,
     enabled_ns: u64,
     multiplexed_ns: u64,
-    throttled_ns: u64,
+    /// An estimate of those that the targets have lost to throttling.
+    throttled_samples: f64,
     event: Event,
     /// By CPU.
     shortfalls: BTreeMap<u32, f64>,
@@ -150,7 +151,9 @@ impl Totals {
         self.events = batch.row_events(self.event.period).fold(self.events, u64::saturating_add);
         self.enabled_ns += batch.enabled_ns;
         self.multiplexed_ns += batch.multiplexed_ns;
-        self.throttled_ns += batch.throttled_ns;
+        let unthrottled_ns = batch.enabled_ns.saturating_sub(batch.throttled_ns).max(1);
+        self.throttled_samples +=
+            batch.taken as f64 * batch.throttled_ns as f64 / unthrottled_ns as f64;
         let runs = (batch.idle + batch.bystanders + batch.taken) as f64;
         if self.event.period > 0 && (runs > 0.0 || self.event.follows_threads) {
             let missing = batch.event_count as f64 / self.event.period as f64 - runs;
@@ -171,10 +174,10 @@ impl Totals {
             (&mut self.events, more.events),
             (&mut self.enabled_ns, more.enabled_ns),
             (&mut self.multiplexed_ns, more.multiplexed_ns),
-            (&mut self.throttled_ns, more.throttled_ns),
         ] {
             *sum += part;
         }
+        self.throttled_samples += more.throttled_samples;
         add_each(&mut self.dropped, &more.dropped);
         add_each(&mut self.cut, &more.cut);
         add_each(&mut self.shortfalls, &more.shortfalls);
@@ -185,9 +188,10 @@ impl Totals {
         percent(self.multiplexed_ns, self.enabled_ns)
     }
 
-    /// The share of the time in which the kernel held the event back.
+    /// The share of the targets' time in which the kernel held the event back. It throttles a clock
+    /// on an idle CPU too, where no timer tick starts its count of samples again.
     pub fn throttled_percent(&self) -> f64 {
-        percent(self.throttled_ns, self.enabled_ns)
+        100.0 * self.throttled_samples / (self.taken as f64 + self.throttled_samples).max(1.0)
     }
 
     pub fn all_dropped(&self) -> u64 {
