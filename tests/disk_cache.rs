@@ -45,7 +45,7 @@ fn a_second_recording_finds_its_tables_unless_they_are_damaged_or_unwanted() {
     let scene = Scene::new();
     build(&scene, 200);
     assert!(record(&scene, "opbpf record") > CHUNKS * 3 / 4);
-    assert_eq!(entries(&scene).len(), 2, "its tables and its .debug_info");
+    assert_eq!(entries(&scene).len(), 4, "its tables and its three large sections");
     assert_eq!(scene.run("cd $XDG_CACHE_HOME && stat -c %a * */* | uniq").stdout, "700\n600\n");
     assert!(record(&scene, "opbpf record") < CHUNKS / 2);
     assert!(record(&scene, "opbpf record --no-cache") > CHUNKS * 3 / 4);
@@ -72,7 +72,7 @@ fn a_binary_rewritten_in_place_with_the_same_build_id_and_size_gets_new_tables()
         assert!(record(&scene, "opbpf record") > CHUNKS * 3 / 4);
     }
     assert_eq!(files[0], files[1]);
-    assert_eq!(entries(&scene).len(), 4);
+    assert_eq!(entries(&scene).len(), 8);
 }
 
 #[test]

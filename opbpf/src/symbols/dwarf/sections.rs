@@ -15,8 +15,8 @@ use super::{Bytes, Dwarf};
 use crate::disk_cache::DiskCache;
 
 const MAX_IN_MEMORY_BYTES: u64 = 32 << 20;
-/// Less is unpacked in a fraction of a millisecond.
-const LEAST_CACHED_BYTES: u64 = 64 << 10;
+/// Less is unpacked as fast as an entry is opened.
+const LEAST_CACHED_BYTES: u64 = 8 << 10;
 const MAX_UNPACKED_BYTES: u64 = 8 << 30;
 /// `/tmp` is often in memory.
 const SCRATCH_FOLDER: &str = "/var/tmp";
