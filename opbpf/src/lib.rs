@@ -37,6 +37,7 @@ mod listing;
 pub mod oprofile;
 mod painting;
 mod perf;
+mod preload;
 pub mod profile;
 pub mod record;
 pub mod report;

@@ -5,6 +5,8 @@
 
 use foldhash::HashMap;
 
+use crate::preload::preload;
+
 /// The root is path 0, and the others follow in the order in which they are added.
 #[derive(Default)]
 pub struct Tree {
@@ -29,6 +31,11 @@ impl Tree {
         };
         self.paths.extend((number == next).then_some((parent, step)));
         (number, number == next)
+    }
+
+    pub fn preload(&self, lookups: usize) {
+        preload(self.paths.iter().map(|path| path.0), lookups);
+        preload(self.branches.values().copied(), lookups);
     }
 
     /// Keeps its memory bounded. A path that returns after it has been forgotten is new again.

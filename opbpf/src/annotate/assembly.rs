@@ -61,7 +61,7 @@ pub fn add(
                 (profile.frame(frame), instructions(&listing, &mut samples));
             function.bodies.push(Body {
                 holder: profile.function(frame.places[0].function).full_name().into(),
-                compilation: frame.body.clone(),
+                compilation: frame.body.as_deref().cloned(),
                 own: instructions.iter().map(|instruction| instruction.own).sum(),
                 is_whole: listing.is_whole(),
                 instructions,

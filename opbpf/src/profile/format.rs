@@ -209,8 +209,8 @@ pub struct Frame {
     /// 0 if it may have been seen at any later time.
     #[prost(uint64, tag = 8)]
     pub last_seen_ns: u64,
-    #[prost(message, optional, tag = 9)]
-    pub body: Option<Body>,
+    #[prost(message, optional, boxed, tag = 9)]
+    pub body: Option<Box<Body>>,
 }
 
 /// One compilation of a function, or an interpreter's running of it.
@@ -269,8 +269,8 @@ pub struct Naming {
     /// If this is not 0, it and the body replace the frame's too.
     #[prost(uint32, tag = 3)]
     pub image: u32,
-    #[prost(message, optional, tag = 4)]
-    pub body: Option<Body>,
+    #[prost(message, optional, boxed, tag = 4)]
+    pub body: Option<Box<Body>>,
 }
 
 /// The machine code of a hot function, or of one compilation of it.

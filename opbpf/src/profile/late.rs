@@ -64,7 +64,7 @@ impl Profile {
             kind: FrameKind::Generated.into(),
             image: self.images.add(Image { path: named.body.image().into(), build_id: Vec::new() }),
             address: named.address.0,
-            body: Some(named.body.into()),
+            body: Some(Box::new(named.body.into())),
             ..Frame::default()
         }
     }

@@ -90,6 +90,10 @@ impl Builder {
         push(&mut self.record.frames, &mut self.sizes.frames, frame)
     }
 
+    pub fn expect_stacks(&self, count: usize) {
+        self.stacks.preload(count);
+    }
+
     /// The stack that is `frame` on top of `caller`, which is 0 at the root.
     pub fn stack(&mut self, caller: u32, frame: u32) -> u32 {
         self.stacks.forget_beyond(MANY);

@@ -145,9 +145,12 @@ impl HotCode {
             if !candidate.is_hot(key, &self.totals) {
                 continue;
             }
-            candidate.cut_down(MAX_WHOLE_GENERATED_BYTES);
-            let room =
-                if matches!(key, Key::Native(..)) { &mut native_room } else { &mut generated_room };
+            let room = if matches!(key, Key::Native(..)) {
+                &mut native_room
+            } else {
+                candidate.cut_down(MAX_WHOLE_GENERATED_BYTES);
+                &mut generated_room
+            };
             if let Some(listing) = candidate.listing.as_ref().filter(|it| it.bytes() <= *room) {
                 *room -= listing.bytes();
                 let frames: BTreeSet<u32> = candidate.frames.keys().copied().collect();

@@ -13,6 +13,7 @@ use super::lines::{Job, Unlined, Unplaced};
 use super::numbering::Numbering;
 use super::places::Places;
 use crate::image::{Image, ImageFile};
+use crate::preload::preload;
 use crate::profile::format::{Build, Frame, FrameKind};
 use crate::resolve::Tally;
 use crate::symbols::{DebugFiles, FileSymbols, debug_info};
@@ -28,6 +29,8 @@ pub struct FileFrames {
     frames: Numbering<FileOffset>,
     /// By the start of their symbol, and with whether they are placeholders.
     functions: HashMap<ElfAddress, (u32, bool)>,
+    /// Those without a symbol, by their start.
+    unnamed: HashMap<ElfAddress, (u32, bool)>,
     /// `None` if there is nowhere to look for lines.
     unplaced: Option<Vec<Unplaced>>,
     /// The frame and the samples of each leaf, by event.
@@ -51,6 +54,7 @@ impl FileFrames {
             symbols,
             frames: Numbering::default(),
             functions: HashMap::default(),
+            unnamed: HashMap::default(),
             unplaced: may_have_lines.then(Vec::new),
             leaves: HashMap::default(),
             image_number: 0,
@@ -59,6 +63,10 @@ impl FileFrames {
 
     pub fn is_mapped(&self) -> bool {
         self.image.strong_count() > 0
+    }
+
+    pub fn expect_leaves(&self, count: usize) {
+        preload(self.leaves.values().map(|leaf| leaf.0), count);
     }
 
     /// Like [`Self::frame`], and counts the samples of `tally` there.
@@ -82,7 +90,8 @@ impl FileFrames {
     /// Ends its part in a profile: gives `code` its hot functions, and returns its work in DWARF.
     pub fn end(&mut self, code: &mut HotCode, builder: &mut Builder) -> Option<Job> {
         let job = self.job(code, builder);
-        (self.frames, self.functions, self.leaves, self.image_number) = Default::default();
+        (self.frames, self.functions, self.unnamed, self.leaves, self.image_number) =
+            Default::default();
         job
     }
 
@@ -116,9 +125,11 @@ impl FileFrames {
             }
         }
         let list = |(key, offset): (Key, FileOffset)| {
-            let (listing, start) = self.symbols.listing(offset)?;
+            let (listing, start) = self.symbols.code(offset)?;
             code.set_listing(key, Some(listing), start.0);
-            let addresses = code.listing(key)?.elf_addresses();
+            let kept = code.listing(key)?;
+            self.symbols.name_targets(kept);
+            let addresses = kept.elf_addresses();
             Some(Unlined { key, name: self.symbols.name(offset), addresses })
         };
         hot.into_iter().filter_map(list).collect()
@@ -133,6 +144,7 @@ impl FileFrames {
     ) -> u32 {
         self.frames.get_or_add(offset, |_| {
             let symbol_start = places.symbol_start(self.serial, offset, &self.symbols);
+            let unnamed = symbol_start.is_none().then(|| self.symbols.unnamed_start(offset));
             let mut name = || {
                 let name = places.name(self.serial, offset, symbol_start, &mut self.symbols);
                 let is_placeholder = name.is_placeholder;
@@ -141,9 +153,10 @@ impl FileFrames {
                     None => (builder.function(name), is_placeholder),
                 }
             };
-            let (function, is_placeholder) = match symbol_start {
-                Some(start) => *self.functions.entry(start).or_insert_with(name),
-                None => name(),
+            let (function, is_placeholder) = match (symbol_start, unnamed.flatten()) {
+                (Some(start), _) => *self.functions.entry(start).or_insert_with(name),
+                (None, Some(start)) => *self.unnamed.entry(start).or_insert_with(name),
+                (None, None) => name(),
             };
             if self.image_number == 0 {
                 let path = self.path.to_string_lossy().into_owned();

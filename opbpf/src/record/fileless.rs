@@ -178,7 +178,7 @@ fn jit_frame(named: &jit::Frame, builder: &mut Builder) -> Frame {
         kind: FrameKind::Generated.into(),
         image: builder.image(named.body.image().into(), &[]),
         address: named.address.0,
-        body: Some(named.body.into()),
+        body: Some(Box::new(named.body.into())),
         ..Frame::default()
     }
 }

@@ -30,6 +30,8 @@ pub struct Frames {
     cut_frames: Numbering<Cut>,
     /// By site of the slice at hand: its frame as a caller, or 0 if that is not known yet.
     site_frames: Vec<u32>,
+    /// Likewise: see [`Self::is_entry_code`].
+    entry_code: Vec<Option<bool>>,
     pub code: HotCode,
 }
 
@@ -55,6 +57,7 @@ impl Frames {
             fileless: FilelessFrames::new(origin),
             cut_frames: Numbering::default(),
             site_frames: Vec::new(),
+            entry_code: Vec::new(),
         }
     }
 
@@ -77,8 +80,11 @@ impl Frames {
     ) -> Vec<u32> {
         self.kernel.start_slice(since, news);
         self.code.start_slice(&resolved.tallies);
+        builder.expect_stacks(resolved.tallies.len());
+        self.expect_leaves(resolved);
         let mut chain_stacks: Vec<Option<u32>> = vec![None; resolved.chains.len()];
         self.site_frames = vec![0; resolved.sites.len()];
+        self.entry_code = vec![None; resolved.sites.len()];
         let stack_of = |tally: &Tally| {
             let callers = *chain_stacks[tally.chain]
                 .get_or_insert_with(|| self.chain(resolved, tally, builder));
@@ -109,6 +115,18 @@ impl Frames {
         self.kernel.start_profile();
         self.cut_frames.clear();
         self.fileless = FilelessFrames::new(origin);
+    }
+
+    fn expect_leaves(&self, resolved: &Resolved) {
+        let mut counts: HashMap<u64, usize> = HashMap::default();
+        for site in &resolved.sites {
+            if let Site::File { image, .. } = site {
+                *counts.entry(image.serial).or_default() += 1;
+            }
+        }
+        for (serial, count) in counts {
+            self.files.get(&serial).inspect(|file| file.expect_leaves(count));
+        }
     }
 
     /// The frame of the leaf of `tally`, of which whoever keeps hot code is told.
@@ -149,12 +167,15 @@ impl Frames {
             stack = builder.stack(0, marker);
         }
         let callers = resolved.callers_of(chain);
-        for (depth, index) in callers.iter().map(|it| *it as usize).enumerate().rev() {
-            let callee = || Some(&resolved.sites[*callers[..depth].last()? as usize]);
+        let mut inward = callers.iter().map(|it| *it as usize).rev().peekable();
+        while let Some(index) = inward.next() {
+            let is_interrupted = inward.peek().is_some_and(|it| self.is_entry_code(resolved, *it));
             let frame = match (self.site_frames[index], &resolved.sites[index]) {
-                (0, Site::Kernel(address)) => self.kernel_caller(*address, callee(), builder),
+                (_, Site::Kernel(address)) if is_interrupted => {
+                    self.kernel.frame(*address, builder)
+                }
                 (0, site) => {
-                    self.site_frames[index] = self.frame(site, tally, builder);
+                    self.site_frames[index] = self.caller(site, tally, builder);
                     self.site_frames[index]
                 }
                 (known, _) => known,
@@ -164,16 +185,18 @@ impl Frames {
         stack
     }
 
+    /// Whether a kernel frame outside of `site` is an interrupted instruction, and no return address.
+    fn is_entry_code(&mut self, resolved: &Resolved, site: usize) -> bool {
+        let Site::Kernel(address) = resolved.sites[site] else { return false };
+        *self.entry_code[site].get_or_insert_with(|| self.kernel.symbols.is_entry_code(address))
+    }
+
     /// The kernel's unwinder gives return addresses, and a call may end its function.
-    fn kernel_caller(
-        &mut self,
-        address: Address,
-        callee: Option<&Site>,
-        builder: &mut Builder,
-    ) -> u32 {
-        let is_interrupted =
-            matches!(callee, Some(Site::Kernel(it)) if self.kernel.symbols.is_entry_code(*it));
-        self.kernel.frame(Address(address.0 - u64::from(!is_interrupted)), builder)
+    fn caller(&mut self, site: &Site, tally: &Tally, builder: &mut Builder) -> u32 {
+        match site {
+            Site::Kernel(address) => self.kernel.frame(Address(address.0 - 1), builder),
+            _ => self.frame(site, tally, builder),
+        }
     }
 
     fn frame(&mut self, site: &Site, tally: &Tally, builder: &mut Builder) -> u32 {

@@ -359,7 +359,7 @@ fn label<'a>(profile: &'a Profile, options: &Options, frame: &'a Frame, depth: u
         symbol: options.has_symbols().then(|| symbol(profile, place)),
         line: options.has(Key::Line).then(|| (profile.source_file(place.source_file), place.line)),
         image: options.has_labels().then(|| profile.image(frame.image).path.as_str()),
-        body: frame.body.as_ref().filter(|_| splits).map(|body| (body, depth > 0)),
+        body: frame.body.as_deref().filter(|_| splits).map(|body| (body, depth > 0)),
     }
 }
 

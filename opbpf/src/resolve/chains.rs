@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
 use opbpf_common::hash::mix;
 use opbpf_common::unwind::hotspot::JavaFrame;
 
+use super::OrderedMap;
 use crate::profile::Cut;
 
 /// 8 MB.
@@ -28,7 +28,7 @@ struct Kept {
 
 #[derive(Default)]
 pub struct Chains {
-    by_id: HashMap<u64, Kept>,
+    by_id: OrderedMap<u64, Kept>,
     /// Of all chains, one after another.
     callers: Vec<u64>,
 }

@@ -23,6 +23,10 @@ use crate::spaces::{History, Space};
 use crate::units::{Pid, ThreadName, Time};
 use crate::unwind::Publisher;
 
+/// For what is asked for in about the order in which it came. Its items lie in that order, so they
+/// miss the CPU's caches less than those of a hash table do.
+type OrderedMap<Key, Value> = indexmap::IndexMap<Key, Value, foldhash::fast::RandomState>;
+
 pub struct Chain {
     /// Its part of [`Resolved::callers`].
     callers: Range<usize>,
@@ -167,7 +171,9 @@ impl<'a> Resolver<'a> {
 impl Resolved {
     /// Entries come in runs of one thread, which share it.
     fn thread(&mut self, context: &mut Context<'_>, key: &Key) -> Arc<Thread> {
-        let name = ThreadName::new(bytemuck::bytes_of(&key.name));
+        let last = self.tallies.last().map(|tally| &tally.thread);
+        let name = last.map(|it| it.name).filter(|it| it.words() == key.name);
+        let name = name.unwrap_or_else(|| ThreadName::new(bytemuck::bytes_of(&key.name)));
         let process = Process {
             space: context.space.map_or(0, |space| space.serial),
             pid: Pid(key.pid),
@@ -176,7 +182,6 @@ impl Resolved {
                 .unwrap_or(name),
         };
         let tid = (key.tid != 0).then_some(Pid(key.tid));
-        let last = self.tallies.last().map(|tally| &tally.thread);
         if let Some(last) = last.filter(|it| (it.process, it.tid, it.name) == (process, tid, name))
         {
             return last.clone();

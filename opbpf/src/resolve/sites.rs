@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use opbpf_common::unwind::hotspot::JavaFrame;
 use opbpf_common::unwind::is_kernel_address;
 
+use super::OrderedMap;
 use crate::image::Image;
 use crate::jit::files::Naming;
 use crate::jit::{self, Runtime};
@@ -50,8 +50,8 @@ pub(super) struct Context<'a> {
 #[derive(Default)]
 pub(super) struct Sites {
     pub all: Vec<Site>,
-    /// By space and word: an index into `all`, and the time for which it holds.
-    remembered: HashMap<(u64, u64), (u32, Range<Time>)>,
+    /// By space, or 0 for the kernel, and by word: an index into `all`, and the time for which it holds.
+    remembered: OrderedMap<(u64, u64), (u32, Range<Time>)>,
 }
 
 impl Sites {
@@ -68,7 +68,8 @@ impl Sites {
         word: u64,
         is_leaf: bool,
     ) -> (u32, Option<Cut>) {
-        let key = (context.space.map_or(0, |space| space.serial), word);
+        let space = context.space.filter(|_| !is_kernel_address(word));
+        let key = (space.map_or(0, |space| space.serial), word);
         if let Some((index, during)) = self.remembered.get(&key)
             && during.start <= context.first
             && context.last < during.end

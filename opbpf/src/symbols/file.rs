@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::plt::Plt;
 use super::table::SymbolTable;
 use super::{DebugFiles, Name};
-use crate::image::{Image, ImageFile, Section, go};
+use crate::image::{Image, ImageFile, Machine, Section, go};
 use crate::listing::{self, Listing};
 use crate::units::{ElfAddress, FileOffset};
 
@@ -29,6 +29,18 @@ struct Elf {
     plt_sections: Vec<Section>,
     /// Read when a stub is first sampled.
     plt: Option<Plt>,
+}
+
+impl Elf {
+    fn plt_section(&self, address: ElfAddress) -> Option<&Section> {
+        self.plt_sections.iter().find(|it| it.addresses().contains(&address))
+    }
+
+    /// A handler returns to the first byte of the trampoline, so its caller is the byte before.
+    fn is_before_arm64_sigreturn(&self, address: ElfAddress) -> bool {
+        self.file.layout().is_some_and(|it| it.machine == Some(Machine::Aarch64))
+            && self.table.find(address.plus(1)).is_some_and(|(_, next)| next == ARM64_SIGRETURN)
+    }
 }
 
 impl FileSymbols {
@@ -78,7 +90,16 @@ impl FileSymbols {
 
     /// The first address of the symbol that holds `offset`. All within one have the same name.
     pub fn symbol_start(&self, offset: FileOffset) -> Option<ElfAddress> {
-        Some(self.elf.as_ref()?.table.find(self.address_of(offset)?)?.0)
+        Some(self.elf.as_ref()?.table.bounds(self.address_of(offset)?)?.start)
+    }
+
+    /// For an `offset` without a symbol, the start of its function. All such in one have the same name.
+    pub fn unnamed_start(&self, offset: FileOffset) -> Option<ElfAddress> {
+        let (elf, address) = (self.elf.as_ref()?, self.address_of(offset)?);
+        if elf.plt_section(address).is_some() || elf.is_before_arm64_sigreturn(address) {
+            return None;
+        }
+        Some(elf.file.call_frames().function_at(address)?.addresses.start)
     }
 
     /// That symbol as the linker has it.
@@ -95,7 +116,14 @@ impl FileSymbols {
 
     /// The code of the function that holds `offset`, without lines, and where that is in the file.
     pub fn listing(&mut self, offset: FileOffset) -> Option<(Listing, FileOffset)> {
-        let (file, function) = (self.elf.as_ref()?.file.clone(), self.function_at(offset)?);
+        let (mut listing, start) = self.code(offset)?;
+        self.name_targets(&mut listing);
+        Some((listing, start))
+    }
+
+    /// Likewise, without the names of what it calls.
+    pub fn code(&self, offset: FileOffset) -> Option<(Listing, FileOffset)> {
+        let (file, function) = (self.file()?, self.function_at(offset)?);
         let layout = file.layout()?;
         let (start, rest_of_segment) = layout.locate(function.start)?;
         let length = function.end.0 - function.start.0;
@@ -105,16 +133,18 @@ impl FileSymbols {
             return None;
         }
         let bytes = file.contents.read(start, length)?;
-        let mut listing = Listing::new(layout.machine?, function.start.0, bytes);
+        Some((Listing::new(layout.machine?, function.start.0, bytes), start))
+    }
+
+    pub fn name_targets(&mut self, listing: &mut Listing) {
         listing.name_targets(|target| {
-            let (offset, _) = layout.locate(ElfAddress(target))?;
+            let (offset, _) = self.file()?.layout()?.locate(ElfAddress(target))?;
             let name = Some(self.name(offset)).filter(|name| !name.is_placeholder)?.bare;
             Some(match self.symbol_start(offset).map_or(0, |start| target.wrapping_sub(start.0)) {
                 0 => name,
                 within => format!("{name}+{within:#x}"),
             })
         });
-        Some((listing, start))
     }
 
     /// Code without a symbol is named `file+0xADDRESS`, by the start of its function where the
@@ -128,13 +158,12 @@ impl FileSymbols {
         if let Some((_, symbol)) = elf.table.find(address).filter(|(_, it)| !is_stub(it)) {
             return if elf.is_go { Name::of_go_symbol(symbol) } else { Name::of_symbol(symbol) };
         }
-        let section = elf.plt_sections.iter().find(|it| it.addresses().contains(&address));
+        let section = elf.plt_section(address).cloned();
         if let (Some(section), Some(layout)) = (section, elf.file.layout()) {
             let plt = elf.plt.get_or_insert_with(|| Plt::read(&elf.file, layout));
-            return plt.name(&elf.file, section, address, &elf.table);
+            return plt.name(&elf.file, &section, address, &elf.table);
         }
-        // A handler returns to the first byte of the trampoline, so its caller is the byte before.
-        if elf.table.find(address.plus(1)).is_some_and(|(_, next)| next == ARM64_SIGRETURN) {
+        if elf.is_before_arm64_sigreturn(address) {
             return Name::plain(SIGNAL);
         }
         match elf.file.call_frames().function_at(address) {
