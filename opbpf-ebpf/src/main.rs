@@ -21,6 +21,7 @@ mod spaces;
 mod spill;
 mod targets;
 mod task;
+mod trail;
 mod walk;
 mod window;
 mod young;

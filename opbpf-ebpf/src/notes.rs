@@ -9,6 +9,7 @@
 use opbpf_common::hash::{self, mix};
 
 use crate::primitives::{copy_user, opaque};
+use crate::trail::Trail;
 
 const BITS: u32 = 12;
 const PATIENCE_NS: u64 = 1_000_000;
@@ -22,6 +23,7 @@ pub struct Notes {
     now_ns: u64,
     /// For code, and for methods, whose addresses come inverted.
     terms: [Term; 2],
+    trail: Trail,
     all: [Note; 1 << BITS],
 }
 
@@ -54,6 +56,7 @@ impl Notes {
             let period = (now_ns >> LONG_LIFE_BITS) << 32 | u64::from(collections);
             self.terms[0] = Term { salt: mix(!salt, period), patience_ns: u64::MAX };
         }
+        self.trail.preload(&self.all);
     }
 
     #[inline(always)]
@@ -74,7 +77,9 @@ impl Notes {
 
     #[inline(always)]
     fn recall_within(&mut self, term: Term, address: u64) -> Option<[u64; 2]> {
-        let note = &mut self.all[hash::slot(address, BITS)];
+        let slot = hash::slot(address, BITS);
+        self.trail.add(slot);
+        let note = &mut self.all[slot];
         let is_fresh = note.salted_address == address ^ term.salt
             && self.now_ns.wrapping_sub(note.last_met_ns) < term.patience_ns;
         is_fresh.then(|| {

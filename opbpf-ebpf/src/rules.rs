@@ -6,6 +6,7 @@ use opbpf_common::unwind::{Miss, PackedRule};
 
 use crate::maps::Scratch;
 use crate::spaces::Arena;
+use crate::trail::Trail;
 
 const BITS: u32 = 12;
 
@@ -22,6 +23,7 @@ pub struct RuleCache {
     /// What [`arena::rule_in`] needs for the common code that has `known_salt`. Most searches are there.
     known_rules: [u64; 2],
     known_salt: u64,
+    trail: Trail,
     all: [CachedRule; 1 << BITS],
 }
 
@@ -48,10 +50,16 @@ impl RuleCache {
     }
 
     #[inline(always)]
-    pub fn get(&self, address: u64) -> Option<PackedRule> {
+    pub fn get(&mut self, address: u64) -> Option<PackedRule> {
         let salted_address = self.salted(address);
-        let cached = &self.all[hash::slot(salted_address, BITS)];
-        (cached.salted_address == salted_address).then_some(cached.rule)
+        let slot = hash::slot(salted_address, BITS);
+        self.trail.add(slot);
+        (self.all[slot].salted_address == salted_address).then_some(self.all[slot].rule)
+    }
+
+    #[inline(always)]
+    pub fn preload(&mut self) {
+        self.trail.preload(&self.all);
     }
 }
 

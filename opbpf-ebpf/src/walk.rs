@@ -65,6 +65,7 @@ pub fn user_frames(space: u32, scratch: &mut Scratch) -> u32 {
         let (walker, time_ns) = (&scratch.walker, scratch.sample.time_ns);
         scratch.notes.start_walk(scratch.rules.salt, time_ns, walker.jvm.collections);
     }
+    scratch.rules.preload();
     scratch.walker.window.start_walk(scratch.sample.key.tid);
     scratch.walker.end = End::TooDeep as u32;
     repeat(MAX_DEPTH as u32, next_frame, scratch);
@@ -146,18 +147,17 @@ fn noted_frames(scratch: &mut Scratch) {
 /// frame. That takes a fraction of the instructions of [`Walk::advance`].
 #[inline(always)]
 fn short_steps(scratch: &mut Scratch, step: impl Fn(&mut Scratch) -> Option<u64>) {
-    let mut depth = scratch.walker.walk.depth;
-    if depth == 0 || depth > (MAX_DEPTH - SHORT_STEPS) as u64 {
+    if !(1..=(MAX_DEPTH - SHORT_STEPS) as u64).contains(&scratch.walker.walk.depth) {
         return;
     }
-    let mut chain_id = scratch.walker.chain_id;
     for _ in 0..SHORT_STEPS {
         let scratch = anew(scratch);
         let Some(frame) = step(scratch) else { break };
-        scratch.chain.frames[opaque(depth) as usize % MAX_DEPTH] = frame;
-        (chain_id, depth) = (mix(chain_id, frame), depth + 1);
+        let Scratch { walker, chain, .. } = anew(scratch);
+        chain.frames[opaque(walker.walk.depth) as usize % MAX_DEPTH] = frame;
+        walker.chain_id = mix(walker.chain_id, frame);
+        walker.walk.depth += 1;
     }
-    (scratch.walker.walk.depth, scratch.walker.chain_id) = (depth, chain_id);
 }
 
 /// The interrupted thread.
