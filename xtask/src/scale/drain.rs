@@ -6,6 +6,8 @@ use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -78,6 +80,19 @@ fn measure(trial: &Trial, cpus: u32, rate: u32) -> Result<Cost> {
     Ok(cost)
 }
 
+/// The thread ends with the sender, and gives the peak in MB. That comes right after the end of a
+/// slice, while the feeder is busy.
+fn watch_memory(pid: u32) -> (mpsc::Sender<()>, JoinHandle<f64>) {
+    let (sender, end) = mpsc::channel();
+    let watch = std::thread::spawn(move || {
+        let goes_on =
+            || end.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout);
+        let sizes = std::iter::from_fn(|| megabytes(pid, "RssAnon").ok().filter(|_| goes_on()));
+        sizes.fold(0.0, f64::max)
+    });
+    (sender, watch)
+}
+
 /// Returns the cost, and how many samples it has made up.
 fn feed(pid: u32, programs: &Programs, cpus: u32) -> Result<(Cost, u64)> {
     let [turn, lanes, entries] =
@@ -93,13 +108,13 @@ fn feed(pid: u32, programs: &Programs, cpus: u32) -> Result<(Cost, u64)> {
             + turn.buffer() * size_of::<Ledger>()
     };
     let first_made_up = std::thread::available_parallelism()?.get() as u32;
-    let (mut samples, mut own_mb, mut marks) = (0, 0_f64, Vec::new());
+    let (mut samples, mut marks) = (0, Vec::new());
+    let (feeding, watch) = watch_memory(pid);
     let mut all_entries = 0;
     for _ in 0..SLICES {
         let (ended, mut used) = (turn(), 0);
         while turn() == ended {
             used = used.max(lanes.read::<u64>(ledger(ended, 0)) as usize);
-            own_mb = own_mb.max(megabytes(pid, "RssAnon")?);
             std::thread::sleep(Duration::from_millis(5));
         }
         marks.push((cpu_s(pid)?, all_entries));
@@ -126,6 +141,8 @@ fn feed(pid: u32, programs: &Programs, cpus: u32) -> Result<(Cost, u64)> {
             sequence.fetch_add(1, Ordering::SeqCst);
         }
     }
+    drop(feeding);
+    let own_mb = watch.join().ok().context("the watch of memory has failed")?;
     let ((first_s, first), (last_s, last)) = (marks[WARM_SLICES], marks[SLICES - 1]);
     let slices = (SLICES - 1 - WARM_SLICES) as f64;
     let (entries, slice_s) = ((last - first) as f64 / slices, (last_s - first_s) / slices);
