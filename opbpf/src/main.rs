@@ -52,15 +52,28 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         words: Vec<OsString>,
     },
-    #[command(name = debug_info::HELPER_COMMAND, hide = true)]
-    DebugInfoHelper { file: PathBuf },
 }
 
 fn main() -> ExitCode {
-    if let Some(status) = cli::fronts::run(std::env::args_os().collect()) {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    if let Some(status) = cli::fronts::run(words.clone()) {
         return status;
     }
-    let result = match Command::parse() {
+    let result = match words.as_slice() {
+        // It runs once for each file, and need not build the parser of all commands.
+        [_, word, file] if word == debug_info::HELPER_COMMAND => {
+            debug_info::serve(file.as_ref()).map(|()| ExitCode::SUCCESS)
+        }
+        _ => run(Command::parse()),
+    };
+    result.unwrap_or_else(|error| {
+        cli::print_error(&error);
+        error.downcast_ref::<NotStarted>().map_or(ExitCode::FAILURE, |it| it.exit_status().into())
+    })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
         Command::Record(arguments) => cli::record::run(arguments),
         Command::Agent(arguments) => cli::agent::run(arguments),
         Command::Report(arguments) => cli::report::run(arguments).map(|()| ExitCode::SUCCESS),
@@ -79,10 +92,5 @@ fn main() -> ExitCode {
         Command::Doctor => Ok(cli::doctor::run()),
         Command::Count(arguments) => cli::count::run(arguments),
         Command::Stat { .. } => cli::perf::refuse_other_name(),
-        Command::DebugInfoHelper { file } => debug_info::serve(&file).map(|()| ExitCode::SUCCESS),
-    };
-    result.unwrap_or_else(|error| {
-        cli::print_error(&error);
-        error.downcast_ref::<NotStarted>().map_or(ExitCode::FAILURE, |it| it.exit_status().into())
-    })
+    }
 }

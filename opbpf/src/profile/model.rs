@@ -148,6 +148,10 @@ impl Profile {
 
     fn read_within(input: impl Read, window: Window) -> Result<Self> {
         let (mut profile, mut end) = (Self::empty(), Duration::ZERO);
+        // Room that is never touched costs nothing, and from this size on a table grows without a copy.
+        profile.samples.reserve(1 << 16);
+        profile.stacks.0.reserve(1 << 16);
+        profile.frames.0.reserve(1 << 14);
         let (mut damaged_bytes, mut oversized, mut is_abandoned) = (0, 0, false);
         let (mut is_complete, mut misfit) = (false, None);
         file::read(input, |piece| match piece {

@@ -222,13 +222,14 @@ impl Collector {
 
         self.is_busy = self.inbox.runtimes.read_names(Duration::MAX);
         self.follow_jit_files(true);
+        self.settle_sampler(false);
         let inbox = &mut self.inbox;
         let mut resolver =
             Resolver::new(&inbox.history, &inbox.publisher, &inbox.chains, &mut inbox.runtimes);
         let spills: usize = inbox.finished.values().map(Vec::len).sum();
-        resolver.reserve(spills + drained.iter().map(|it| it.entries.len()).sum::<usize>());
-        for Drained { cpu, entries, .. } in &drained {
-            entries.iter().for_each(|entry| resolver.add(*cpu, entry));
+        resolver.reserve(spills + drained.iter().map(|it| it.entries().len()).sum::<usize>());
+        for table in &drained {
+            table.entries().for_each(|entry| resolver.add(table.cpu, &entry));
         }
         for account in &mut accounts {
             let (event, cpu) = (account.event, account.cpu);

@@ -15,7 +15,7 @@ use super::places::Places;
 use crate::image::Image;
 use crate::profile::Cut;
 use crate::profile::format::{Frame, FrameKind, Place};
-use crate::resolve::{Resolved, Site, Tally};
+use crate::resolve::{Resolved, Site, Tally, common_end};
 use crate::sampler::KernelCode;
 use crate::symbols::{DebugFiles, KernelSymbols, Name};
 use crate::units::{Address, Time};
@@ -33,6 +33,15 @@ pub struct Frames {
     /// Likewise: see [`Self::is_entry_code`].
     entry_code: Vec<Option<bool>>,
     pub code: HotCode,
+}
+
+/// The chain that was named last. The next one mostly has the same outer frames.
+#[derive(Default)]
+struct LastChain<'a> {
+    cut: Option<Cut>,
+    callers: &'a [u32],
+    /// For each of those, outermost first.
+    stacks: Vec<u32>,
 }
 
 /// A frame with one place and no line.
@@ -85,9 +94,10 @@ impl Frames {
         let mut chain_stacks: Vec<Option<u32>> = vec![None; resolved.chains.len()];
         self.site_frames = vec![0; resolved.sites.len()];
         self.entry_code = vec![None; resolved.sites.len()];
+        let mut last = LastChain::default();
         let stack_of = |tally: &Tally| {
             let callers = *chain_stacks[tally.chain]
-                .get_or_insert_with(|| self.chain(resolved, tally, builder));
+                .get_or_insert_with(|| self.chain(resolved, tally, &mut last, builder));
             let leaf = match tally.leaf.map(|index| &resolved.sites[index as usize]) {
                 None => return callers,
                 Some(site) if self.code.is_wanted() => self.counted_frame(site, tally, builder),
@@ -157,7 +167,13 @@ impl Frames {
         frame
     }
 
-    fn chain(&mut self, resolved: &Resolved, tally: &Tally, builder: &mut Builder) -> u32 {
+    fn chain<'a>(
+        &mut self,
+        resolved: &'a Resolved,
+        tally: &Tally,
+        last: &mut LastChain<'a>,
+        builder: &mut Builder,
+    ) -> u32 {
         let (chain, mut stack) = (&resolved.chains[tally.chain], 0);
         if let Some(cut) = chain.cut {
             let marker = self.cut_frames.get_or_add(cut, |cut| {
@@ -167,7 +183,13 @@ impl Frames {
             stack = builder.stack(0, marker);
         }
         let callers = resolved.callers_of(chain);
-        let mut inward = callers.iter().map(|it| *it as usize).rev().peekable();
+        let shared = if chain.cut == last.cut { common_end(callers, last.callers) } else { 0 };
+        // The innermost of them may be another frame, since that goes by what it has called.
+        last.stacks.truncate(shared.saturating_sub(1));
+        (last.cut, last.callers, stack) =
+            (chain.cut, callers, *last.stacks.last().unwrap_or(&stack));
+        let inner = &callers[..callers.len() - last.stacks.len()];
+        let mut inward = inner.iter().map(|it| *it as usize).rev().peekable();
         while let Some(index) = inward.next() {
             let is_interrupted = inward.peek().is_some_and(|it| self.is_entry_code(resolved, *it));
             let frame = match (self.site_frames[index], &resolved.sites[index]) {
@@ -181,6 +203,7 @@ impl Frames {
                 (known, _) => known,
             };
             stack = builder.stack(stack, frame);
+            last.stacks.push(stack);
         }
         stack
     }

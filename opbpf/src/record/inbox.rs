@@ -296,14 +296,15 @@ impl Inbox {
     }
 
     pub fn has_all_messages(&self, turn: Turn, drained: &[Drained]) -> bool {
-        drained.iter().all(|Drained { cpu, counters, entries }| {
+        drained.iter().all(|table @ Drained { cpu, counters, .. }| {
             let has_spills = |(event, counters): (u32, &Counters)| {
                 let finished = self.finished.get(&(turn.slice(), event, *cpu)).map_or(0, Vec::len);
                 finished as u64 == counters.spilled
             };
             let has_chain =
                 |key: &Key| key.detail != Detail::CHAIN || self.chains.get(key.chain).is_some();
-            (0..).zip(counters).all(has_spills) && entries.iter().all(|entry| has_chain(&entry.key))
+            (0..).zip(counters).all(has_spills)
+                && table.entries().all(|entry| has_chain(&entry.key))
         })
     }
 }

@@ -14,6 +14,7 @@ use opbpf_common::counts::{Detail, Entry, Key};
 use opbpf_common::unwind::End;
 
 pub use self::chains::Chains;
+use self::chains::RawChain;
 pub use self::sites::Site;
 use self::sites::{Context, Sites};
 pub use self::threads::fold_small_threads;
@@ -96,8 +97,19 @@ pub struct Resolver<'a> {
     runtimes: &'a mut Runtimes,
     /// By chain id and space: chains that resolve alike for all their entries, as nearly all do.
     settled: HashMap<(u64, u64), usize>,
+    last_settled: Settled<'a>,
     sites: Sites,
     resolved: Resolved,
+}
+
+/// Such a chain, and no site of it cuts it. The next one mostly has the same outer frames.
+#[derive(Default)]
+struct Settled<'a> {
+    /// Its space, and [`Context::known_until`].
+    view: (u64, Time),
+    words: &'a [u64],
+    /// Of its part of [`Resolved::callers`].
+    end: usize,
 }
 
 impl<'a> Resolver<'a> {
@@ -107,8 +119,8 @@ impl<'a> Resolver<'a> {
         raw_chains: &'a Chains,
         runtimes: &'a mut Runtimes,
     ) -> Self {
-        let (settled, sites, resolved) = Default::default();
-        Self { history, publisher, raw_chains, runtimes, settled, sites, resolved }
+        let (settled, last_settled, sites, resolved) = Default::default();
+        Self { history, publisher, raw_chains, runtimes, settled, last_settled, sites, resolved }
     }
 
     pub fn reserve(&mut self, entries: usize) {
@@ -148,8 +160,20 @@ impl<'a> Resolver<'a> {
             context.is_timed = false;
             let start = callers.len();
             let cut = match self.raw_chains.get(key.chain).filter(|_| has_callers) {
-                Some(raw) => {
-                    self.sites.find_callers(&mut context, raw.callers, callers).or(raw.cut)
+                Some(RawChain { callers: words, cut: raw_cut }) => {
+                    let view = unchanged.map(|space| (space.serial, context.known_until));
+                    let last = &mut self.last_settled;
+                    let shared =
+                        if view == Some(last.view) { common_end(words, last.words) } else { 0 };
+                    let inner = &words[..words.len() - shared];
+                    let cut = self.sites.find_callers(&mut context, inner, callers);
+                    if cut.is_none() {
+                        callers.extend_from_within(last.end - shared..last.end);
+                        if let Some(view) = view.filter(|_| !context.is_timed) {
+                            *last = Settled { view, words, end: callers.len() };
+                        }
+                    }
+                    cut.or(raw_cut)
                 }
                 None => cut.or(Some(Cut::RingFull)),
             };
@@ -193,6 +217,11 @@ impl Resolved {
         let full_name = jvm.and_then(|jvm| jvm.thread_name(tid?, name));
         Arc::new(Thread { process, tid, name, full_name })
     }
+}
+
+/// How many outer frames two chains share.
+pub fn common_end<T: PartialEq>(a: &[T], b: &[T]) -> usize {
+    a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
 }
 
 /// Why a walk that has come to `end` is not whole.

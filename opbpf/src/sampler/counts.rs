@@ -1,6 +1,8 @@
 //! Ends a slice: turns every CPU to its other buffer, and reads the one that it left.
 
 use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering, fence};
 
 use opbpf_common::counts::{Counters, Entry, Lane, Ledger, MAX_EVENTS, Turn};
@@ -10,7 +12,7 @@ use super::SharedWords;
 pub struct CountTables {
     turn: SharedWords,
     lanes: SharedWords,
-    entries: SharedWords,
+    entries: Arc<SharedWords>,
     table_entries: u32,
     cpus: Vec<u32>,
 }
@@ -20,7 +22,15 @@ pub struct Drained {
     pub cpu: u32,
     /// By event.
     pub counters: [Counters; MAX_EVENTS],
-    pub entries: Vec<Entry>,
+    tables: Arc<SharedWords>,
+    numbers: Range<usize>,
+}
+
+impl Drained {
+    /// They are read in place, and so last only until the next [`CountTables::flip`].
+    pub fn entries(&self) -> impl ExactSizeIterator<Item = Entry> {
+        self.numbers.clone().map(|number| self.tables.read(number * size_of::<Entry>()))
+    }
 }
 
 impl CountTables {
@@ -31,7 +41,7 @@ impl CountTables {
         table_entries: u32,
         cpus: &[u32],
     ) -> Self {
-        Self { turn, lanes, entries, table_entries, cpus: cpus.to_vec() }
+        Self { turn, lanes, entries: entries.into(), table_entries, cpus: cpus.to_vec() }
     }
 
     /// Starts the `next` slice, and returns the counts of the one that has `ended`.
@@ -61,9 +71,11 @@ impl CountTables {
         let Ledger { used, counters } = self.lanes.read(at);
         self.lanes.write(at / 8, &[0; size_of::<Ledger>() / 8]);
         let first = turn.first_entry(cpu, self.table_entries) as usize;
-        let entries = (first..first + used as usize)
-            .map(|number| self.entries.read(number * size_of::<Entry>()))
-            .collect();
-        Drained { cpu, counters, entries }
+        Drained {
+            cpu,
+            counters,
+            tables: self.entries.clone(),
+            numbers: first..first + used as usize,
+        }
     }
 }

@@ -39,7 +39,8 @@ impl SharedWords {
     pub fn read<T: Pod>(&self, offset_bytes: usize) -> T {
         let mut value = T::zeroed();
         let destination: &mut [u64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut value));
-        for (to, from) in destination.iter_mut().zip(&self.words()[offset_bytes / 8..]) {
+        let source = &self.words()[offset_bytes / 8..][..destination.len()];
+        for (to, from) in destination.iter_mut().zip(source) {
             *to = from.load(Ordering::Relaxed);
         }
         value
