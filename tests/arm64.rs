@@ -224,7 +224,7 @@ const JAVA: &str = r#"
 java="/usr/lib/jvm/java-17-openjdk-arm64/bin/java -XX:+UseSerialGC -cp /classes"
 exact="-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints"
 opbpf record --no-debug-info -e cycles:500000 -o split.data -- $java $exact Split 1500
-opbpf record --no-debug-info -o awkward.data -- $java Awkward /jni.so
+opbpf record --no-debug-info -o awkward.data -- env $java Awkward /jni.so
 "#;
 
 #[test]

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::fs;
 
+use nix::sys::signal::Signal;
+
 use crate::support::{
     Scene, Stacks, assert_share, assert_split, due, fetched, line_with, rows, sum, with_own_tmp,
 };
@@ -90,6 +92,33 @@ fn a_launched_jvm_has_signatures_inlined_methods_and_lines_and_says_when_those_a
         .run(&format!("opbpf record -- sh -c '{0} Split 300; {0} Split 300'", java(17)))
         .stderr;
     assert_eq!(said.matches(EXACT_INLINING).count(), 1, "{said}");
+}
+
+#[test]
+fn a_jvm_that_a_script_starts_loses_nothing_while_its_sampler_is_loaded() {
+    for jdk in JDKS {
+        let scene = Scene::new();
+        let run = scene.run(&format!("opbpf record -F 6997 -- env {} Split 600", java(jdk)));
+        let (found, totals) =
+            (scene.stacks("").whole_with("Split.main;Split.heavy"), scene.totals());
+        assert_share("heavy", found, due(run.told("heavy_ns"), 6997), 0.95..=1.15);
+        assert_share("spilled", totals.spilled, totals.taken as f64, 0.0..=0.5);
+        totals.assert_whole(0.98);
+    }
+}
+
+#[test]
+fn a_jvm_that_starts_during_a_pause_has_its_sampler_at_the_end_of_that() {
+    let scene = Scene::new();
+    let line = format!("opbpf record --paused -F 6997 -- env {} Split 600 wait", java(21));
+    let mut recorder = scene.start(&line).with_number("ready");
+    recorder.signal(Signal::SIGUSR2);
+    recorder.await_message("opbpf: resumed");
+    recorder.type_in("\n");
+    let (run, totals) = (recorder.finish().succeeded(), scene.totals());
+    let found = scene.stacks("").whole_with("Split.main;Split.heavy");
+    assert_share("heavy", found, due(run.told("heavy_ns"), 6997), 0.95..=1.15);
+    assert_share("spilled", totals.spilled, totals.taken as f64, 0.0..=0.1);
 }
 
 fn compile_jni(scene: &Scene) -> &Scene {

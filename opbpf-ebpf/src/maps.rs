@@ -2,7 +2,7 @@
 //! through `mmap`: while a map system call runs, the kernel skips samples on that CPU.
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
-use aya_ebpf::btf_maps::{Array, CgroupArray, RingBuf};
+use aya_ebpf::btf_maps::{Array, CgroupArray, ProgramArray, RingBuf};
 use aya_ebpf::macros::btf_map;
 use opbpf_common::arena::{PROCESS_SETS, PROCESS_WAYS};
 use opbpf_common::blocks::{Block, Holder, Switch, WAYS};
@@ -39,6 +39,10 @@ macro_rules! setting {
     }};
 }
 pub(crate) use setting;
+
+/// Empty until a JVM appears: see `sample_native`.
+#[btf_map]
+pub static SUCCESSOR: ProgramArray<1> = ProgramArray::new();
 
 /// One bit for each pid.
 #[btf_map]

@@ -75,8 +75,8 @@ fn leave(context: *mut c_void, pid: u32, scratch: &mut Scratch, ledger: &mut Led
     };
     scratch.sample.key.event = event as u8;
     read_kernel_frames(context, scratch);
-    block.is_spilled = sampler::finish_key(scratch).into();
-    if scratch.sample.key.detail == Detail::CHAIN && !news::send(scratch) {
+    block.is_spilled = sampler::finish_key::<true>(scratch).into();
+    if scratch.sample.key.detail == Detail::CHAIN && !news::send::<true>(scratch) {
         count::coarsen(scratch, Detail::LEAF);
     }
     let sample = &scratch.sample;
@@ -168,7 +168,7 @@ fn come_back(tid: u32, scratch: &mut Scratch, ledger: &mut Ledger) {
         (sample.key, sample.incarnation) = (block.key, block.incarnation);
         (sample.time_ns, sample.period) = (block.start_ns, end_ns - block.start_ns);
         ledger.counters[usize::from(sample.key.event) % MAX_EVENTS].taken += 1;
-        count::add(scratch, ledger, true);
+        count::add::<true>(scratch, ledger, true);
     }
     // SAFETY: as above. This is a barrier, so the place is read before another thread can take it.
     unsafe { atomic_fetch_and(&raw mut holder.0, 0) };

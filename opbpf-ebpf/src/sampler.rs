@@ -12,7 +12,7 @@ use opbpf_common::hash::mix;
 use opbpf_common::settings::{COMMAND_WORD, MAX_KERNEL_FRAMES, Source};
 use opbpf_common::unwind::{End, Registers, is_kernel_address};
 
-use crate::maps::{LANES, SCRATCH, Scratch, TARGETS, TURN, setting};
+use crate::maps::{LANES, SCRATCH, SUCCESSOR, Scratch, TARGETS, TURN, setting};
 use crate::primitives::{atomic_fetch_add, finish_increment, now_ns, opaque};
 use crate::spaces::{self, Arena};
 use crate::task::{Current, Task};
@@ -46,7 +46,17 @@ struct Overflow {
 /// Returns 0, so that perf writes no sample of its own.
 #[perf_event]
 fn sample(context: PerfEventContext) -> u32 {
-    in_lane(|scratch, ledger| take(&context, scratch, ledger));
+    in_lane(|scratch, ledger| take::<true>(&context, scratch, ledger));
+    0
+}
+
+/// The same without the code for Java, so the kernel takes far less time to check it. When a JVM
+/// appears, the recorder makes [`sample`] its successor, and no event misses a run.
+#[perf_event]
+fn sample_native(context: PerfEventContext) -> u32 {
+    // SAFETY: nothing is under way that a jump could leave undone.
+    unsafe { SUCCESSOR.tail_call(&context, 0) };
+    in_lane(|scratch, ledger| take::<false>(&context, scratch, ledger));
     0
 }
 
@@ -77,7 +87,7 @@ pub fn in_lane(work: impl FnOnce(&mut Scratch, &mut Ledger)) {
 }
 
 #[inline(always)]
-fn take(context: &PerfEventContext, scratch: &mut Scratch, ledger: &mut Ledger) {
+fn take<const JAVA: bool>(context: &PerfEventContext, scratch: &mut Scratch, ledger: &mut Ledger) {
     // SAFETY: this is the context of a perf event program. The verifier allows only whole-word
     // loads from it, which volatile ones stay.
     let (source, leaf, period) = unsafe {
@@ -106,10 +116,10 @@ fn take(context: &PerfEventContext, scratch: &mut Scratch, ledger: &mut Ledger) 
     describe(task, pid, sample);
     read_user_registers(context, source, task, sample);
     read_kernel_frames(context, scratch);
-    if finish_key(scratch) {
+    if finish_key::<JAVA>(scratch) {
         counters.spilled += 1;
     } else {
-        count::add(scratch, ledger, false);
+        count::add::<JAVA>(scratch, ledger, false);
     }
 }
 
@@ -122,8 +132,8 @@ pub fn is_sampled(task: Current, pid: u32) -> bool {
 
 /// Unwinds a sample that has its kernel frames, or else spills it. Returns whether it has spilled.
 #[inline(always)]
-pub fn finish_key(scratch: &mut Scratch) -> bool {
-    let end = unwind(scratch);
+pub fn finish_key<const JAVA: bool>(scratch: &mut Scratch) -> bool {
+    let end = unwind::<JAVA>(scratch);
     let key = &mut scratch.sample.key;
     if End::calls_for_spill(end) {
         key.chain = scratch.sample.incarnation;
@@ -203,7 +213,7 @@ fn read_kernel_frames(context: &PerfEventContext, scratch: &mut Scratch) {
 
 /// Completes the chain in `scratch`, and returns its [`End`].
 #[inline(always)]
-fn unwind(scratch: &mut Scratch) -> u32 {
+fn unwind<const JAVA: bool>(scratch: &mut Scratch) -> u32 {
     let sample = &scratch.sample;
     let registers = &sample.registers;
     let without_user_frames = if sample.kernel_depth == 0 {
@@ -227,6 +237,10 @@ fn unwind(scratch: &mut Scratch) -> u32 {
         0
     } else if space != 0 {
         let Space { generation, jvm, common, .. } = Space::read(&Arena, space);
+        if !JAVA && jvm != 0 {
+            scratch.walker.walk.cursor.address = scratch.sample.registers.ip;
+            return End::UnreadableJvm as u32;
+        }
         (scratch.sample.key.generation, scratch.sample.jvm) = (generation, jvm);
         scratch.rules.common = common;
         generation.into()
@@ -239,7 +253,7 @@ fn unwind(scratch: &mut Scratch) -> u32 {
     walk::start(scratch, mappings);
     // Or the compiler would copy the walk into each case above, and the verifier check each copy.
     match opaque(without_user_frames.map_or(u64::MAX, |end| end as u64)) {
-        u64::MAX => walk::user_frames(space, scratch),
+        u64::MAX => walk::user_frames::<JAVA>(space, scratch),
         end => end as u32,
     }
 }

@@ -55,9 +55,9 @@ extern "C" fn hash_kernel_caller(caller: u32, scratch: &mut &mut Scratch) -> u64
 
 /// Adds the user frames to the chain, and returns its [`End`].
 #[inline(always)]
-pub fn user_frames(space: u32, scratch: &mut Scratch) -> u32 {
+pub fn user_frames<const JAVA: bool>(space: u32, scratch: &mut Scratch) -> u32 {
     scratch.walker.space = space;
-    if scratch.sample.jvm != 0 {
+    if JAVA && scratch.sample.jvm != 0 {
         let generation = scratch.sample.key.generation.into();
         if core::mem::replace(&mut scratch.walker.jvm_generation, generation) != generation {
             repeat(Jvm::WORDS as u32, copy_jvm_word, scratch);
@@ -68,7 +68,7 @@ pub fn user_frames(space: u32, scratch: &mut Scratch) -> u32 {
     scratch.rules.preload();
     scratch.walker.window.start_walk(scratch.sample.key.tid);
     scratch.walker.end = End::TooDeep as u32;
-    repeat(MAX_DEPTH as u32, next_frame, scratch);
+    repeat(MAX_DEPTH as u32, next_frame::<JAVA>, scratch);
     scratch.walker.window.end_walk(scratch.walker.walk.cursor.stack_pointer());
     scratch.walker.end
 }
@@ -82,7 +82,7 @@ extern "C" fn copy_jvm_word(index: u32, scratch: &mut &mut Scratch) -> u64 {
     CONTINUE
 }
 
-extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
+extern "C" fn next_frame<const JAVA: bool>(_: u32, scratch: &mut &mut Scratch) -> u64 {
     if areas::can_be_read()
         && scratch.walker.space == 0
         && !scratch.rules.common.contains(scratch.walker.walk.cursor.address)
@@ -91,16 +91,16 @@ extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
     }
     let scratch: *mut Scratch = *scratch;
     // SAFETY: `Live` touches every part of the scratch but the walk.
-    let result = unsafe { (*scratch).walker.walk.advance(&mut Live(scratch)) };
+    let result = unsafe { (*scratch).walker.walk.advance(&mut Live::<JAVA>(scratch)) };
     match result {
         Ok(()) => {
             // SAFETY: both borrows have ended.
             let scratch = unsafe { &mut *scratch };
-            if scratch.walker.walk.cursor.follows_java() {
+            if JAVA && scratch.walker.walk.cursor.follows_java() {
                 noted_frames(scratch);
                 return CONTINUE;
             }
-            plain_frames(scratch);
+            short_steps::<false>(scratch);
             if takes_root(scratch) { STOP } else { CONTINUE }
         }
         Err(end) => {
@@ -112,13 +112,11 @@ extern "C" fn next_frame(_: u32, scratch: &mut &mut Scratch) -> u64 {
 }
 
 #[inline(always)]
-fn plain_frames(scratch: &mut Scratch) {
-    short_steps(scratch, |Scratch { walker, rules, .. }| {
-        let (window, cursor) = (&walker.window, &mut walker.walk.cursor);
-        let (address, mask) = (cursor.address, || setting!(code_address_mask));
-        native::plain_step(cursor, rules.get(address)?, mask, |at| window.word(at))?;
-        Some(address)
-    });
+fn plain_step(Scratch { walker, rules, .. }: &mut Scratch) -> Option<u64> {
+    let (window, cursor) = (&walker.window, &mut walker.walk.cursor);
+    let (address, mask) = (cursor.address, || setting!(code_address_mask));
+    native::plain_step(cursor, rules.get(address)?, mask, |at| window.word(at))?;
+    Some(address)
 }
 
 /// Ends the walk if it stands at the outermost frame. That saves most walks a turn of the loop.
@@ -129,30 +127,34 @@ fn takes_root(scratch: &mut Scratch) -> bool {
     if !is_root || depth >= MAX_DEPTH as u64 {
         return false;
     }
-    Live(scratch).frame(depth as u32, cursor.address);
+    Live::<false>(scratch).frame(depth as u32, cursor.address);
     (scratch.walker.walk.depth, scratch.walker.end) = (depth + 1, End::Root as u32);
     true
 }
 
 #[inline(never)]
 fn noted_frames(scratch: &mut Scratch) {
-    short_steps(scratch, |Scratch { walker, notes, .. }| {
-        let (window, cursor) = (&walker.window, &mut walker.walk.cursor);
-        let (note, mask) = (notes.recall_code(cursor.address)?, || setting!(code_address_mask));
-        hotspot::noted_step(cursor, note, mask, |at| window.word(at))
-    });
+    short_steps::<true>(scratch);
 }
 
-/// Goes on for as long as `step` finds all that it needs in the caches and the window, and gives a
+#[inline(always)]
+fn noted_step(Scratch { walker, notes, .. }: &mut Scratch) -> Option<u64> {
+    let (window, cursor) = (&walker.window, &mut walker.walk.cursor);
+    let (note, mask) = (notes.recall_code(cursor.address)?, || setting!(code_address_mask));
+    hotspot::noted_step(cursor, note, mask, |at| window.word(at))
+}
+
+/// Goes on for as long as a step finds all that it needs in the caches and the window, and gives a
 /// frame. That takes a fraction of the instructions of [`Walk::advance`].
 #[inline(always)]
-fn short_steps(scratch: &mut Scratch, step: impl Fn(&mut Scratch) -> Option<u64>) {
+fn short_steps<const NOTED: bool>(scratch: &mut Scratch) {
     if !(1..=(MAX_DEPTH - SHORT_STEPS) as u64).contains(&scratch.walker.walk.depth) {
         return;
     }
     for _ in 0..SHORT_STEPS {
         let scratch = anew(scratch);
-        let Some(frame) = step(scratch) else { break };
+        let step = if NOTED { noted_step(scratch) } else { plain_step(scratch) };
+        let Some(frame) = step else { break };
         let Scratch { walker, chain, .. } = anew(scratch);
         chain.frames[opaque(walker.walk.depth) as usize % MAX_DEPTH] = frame;
         walker.chain_id = mix(walker.chain_id, frame);
@@ -161,15 +163,17 @@ fn short_steps(scratch: &mut Scratch, step: impl Fn(&mut Scratch) -> Option<u64>
 }
 
 /// The interrupted thread.
-struct Live(*mut Scratch);
+struct Live<const JAVA: bool>(*mut Scratch);
 
-impl Thread for Live {
+impl<const JAVA: bool> Thread for Live<JAVA> {
+    const READS_JVM: bool = JAVA;
+
     #[inline(always)]
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
         // SAFETY: see `next_frame`.
         let scratch = unsafe { &mut *self.0 };
         // All code of a heap has one rule, so its many addresses would only crowd the cache.
-        match (scratch.sample.jvm != 0).then(|| scratch.walker.jvm.heap_of(address)) {
+        match (JAVA && scratch.sample.jvm != 0).then(|| scratch.walker.jvm.heap_of(address)) {
             Some(Some(heap)) => Ok(Rule::JavaCode { heap }.pack()),
             _ => rules::find(scratch, address),
         }

@@ -88,6 +88,7 @@ fn try_engine(engine: Engine) -> Result<()> {
         frequency_hz: 1,
         off_cpu: false,
         tells_kins: false,
+        expects_java: true,
         slice_ns: Duration::from_secs(1).as_nanos() as u64,
         limits: Limits::default(),
         allow_risky_kernel: false,

@@ -178,10 +178,15 @@ pub(super) const CASES: &[Case] = &[
         },
     },
     Case {
-        name: "a JVM's methods are named and unwound",
+        name: "a JVM that a script starts gets its sampler, and its methods are named and unwound",
         programs: &[],
-        script: "opbpf record --engine bpf --no-debug-info -F 999 -- $JAVA -XX:+UseSerialGC Split 1000",
+        script: "opbpf record --engine bpf --no-debug-info -F 999 -- sh -c '
+                     programs() { grep -sh ^prog_id /proc/$PPID/fdinfo/* | sort -u | wc -l; }
+                     echo before $(programs); $JAVA -XX:+UseSerialGC Split 1000; echo after $(programs)'",
         check: |scene, run| {
+            assert_eq!(run.told("after"), run.told("before") + 1);
+            let totals = scene.totals();
+            assert_share("spilled", totals.spilled, totals.taken as f64, 0.0..=0.5);
             let found = scene.stacks("").whole_with("Split.main;Split.heavy");
             assert_share("heavy", found, due(run.told("heavy_ns"), 999), 0.85..=1.15);
         },

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::setup::{self, BPF_RUST};
 use crate::shell::{Run, cargo, target_folder, workspace};
@@ -56,20 +56,34 @@ pub fn cargo_for_bpf(subcommand: &str, architecture: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// The object of one of the crate's programs, with its BTF and without its DWARF.
+/// The object of one of the crate's programs, with its BTF and without its DWARF or its lines.
 pub fn build(program: &str, architecture: &str) -> Result<Vec<u8>> {
     let path = setup::bpf_linker()?;
     cargo_for_bpf("build", architecture)?.env("PATH", &path).args(["--bin", program]).run()?;
     let built = folder(architecture).join(TARGET).join("ebpf").join(program);
-    let stripped = built.with_extension("o");
-    Command::new("llvm-strip")
-        .env("PATH", path)
-        .arg("--strip-debug")
-        .arg(built)
-        .arg("-o")
-        .arg(&stripped)
-        .run()?;
+    let [stripped, ext] = ["o", "ext"].map(|it| built.with_extension(it));
+    let copy = |flags: &[&str], with_ext: &str| {
+        let mut objcopy = Command::new("llvm-objcopy");
+        objcopy.env("PATH", &path).args(flags).arg(format!("{with_ext}={}", ext.display()));
+        objcopy.args([&built, &stripped]).run()
+    };
+    copy(&[], "--dump-section=.BTF.ext")?;
+    fs::write(&ext, without_lines(fs::read(&ext)?)?)?;
+    copy(&["--strip-debug", "--remove-section=.rel.BTF.ext"], "--update-section=.BTF.ext")?;
     Ok(fs::read(stripped)?)
+}
+
+/// Lines only adorn the verifier's log, and aya copies them all for each function that it loads.
+/// The header is `struct btf_ext_header` of <https://docs.kernel.org/bpf/btf.html>.
+fn without_lines(mut ext: Vec<u8>) -> Result<Vec<u8>> {
+    let header: [u32; 8] = bytemuck::pod_read_unaligned(ext.get(..32).context("no BTF header")?);
+    let [magic, header_bytes, 0, function_bytes, _, _, _, 0] = header else {
+        bail!("the object's .BTF.ext has more than functions and lines")
+    };
+    let end = function_bytes;
+    ext[..32].copy_from_slice(bytemuck::bytes_of(&[magic, header_bytes, 0, end, end, 0, end, 0]));
+    ext.truncate((header_bytes + end) as usize);
+    Ok(ext)
 }
 
 /// Builds each committed object, and passes it on with its path.

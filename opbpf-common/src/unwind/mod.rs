@@ -104,6 +104,9 @@ impl End {
 
 /// The thread that is being unwound.
 pub trait Thread {
+    /// Without this, a walk ends at the first frame of a JVM, and has no code for one.
+    const READS_JVM: bool = true;
+
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss>;
 
     /// The word at `address`, a multiple of 8. Successive calls mostly ask for rising addresses.
@@ -200,19 +203,20 @@ impl Walk {
 
     /// Reports a frame of generated code, and returns the rule that leaves it.
     #[inline(never)]
-    fn inspect(&mut self, rule: PackedRule, thread: &mut impl Thread) -> PackedRule {
+    fn inspect<T: Thread>(&mut self, rule: PackedRule, thread: &mut T) -> PackedRule {
         let inspected = match Rule::unpack(rule).inspection() {
+            Inspection::Generated => {
+                self.met_generated_code = 1;
+                self.report(thread, self.cursor.address);
+                Ok(native::in_generated(thread, &self.cursor))
+            }
+            _ if !T::READS_JVM => Err(End::UnreadableJvm),
             Inspection::JavaCode { heap } => hotspot::inspect_code(self, heap, thread),
             Inspection::Interpreted => hotspot::inspect_interpreted(self, thread).map(|()| rule),
             Inspection::MethodEntry => hotspot::inspect_entry(self, thread).map(|()| rule),
             // The method has returned, so these few instructions count as its caller's.
             Inspection::MethodExit if self.cursor.is_interrupted() => Ok(rule),
             Inspection::MethodExit => Err(End::JavaFrame),
-            Inspection::Generated => {
-                self.met_generated_code = 1;
-                self.report(thread, self.cursor.address);
-                Ok(native::in_generated(thread, &self.cursor))
-            }
         };
         inspected.unwrap_or_else(|end| Rule::Stop(end).pack())
     }

@@ -13,10 +13,10 @@ use foldhash::HashMap;
 
 pub use self::code::{Body, Frame, Function, Handover};
 use self::files::Follower;
-pub use self::hotspot::Hotspot;
 use self::hotspot::Search;
 #[cfg(any(test, fuzzing))]
 pub use self::hotspot::fuzzing::jvm as fuzz_jvm;
+pub use self::hotspot::{Hotspot, is_jvm};
 use crate::spaces::{History, Space};
 use crate::target::Memory;
 use crate::units::Time;

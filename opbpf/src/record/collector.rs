@@ -79,7 +79,6 @@ pub struct Collector {
     slice_start: Time,
     files_read: Time,
     cpus: CpuWatch,
-    attachments: Option<Attachments>,
     /// Whether the last visit has left work for the next.
     pub is_busy: bool,
 }
@@ -105,21 +104,13 @@ impl Collector {
         let (kins, catalog) = shared.map(|it| (Kins::new(it.0), Catalog::new(it.1))).unzip();
         let mut inbox = Inbox::new(counts, arena, processes, sideband, history, runtimes);
         catalog.into_iter().for_each(|it| inbox.tables.list_files_in(it));
+        inbox.attachments = attachments;
         inbox.labels = reads_labels.then(|| KnownLabels::new(kins));
         if let Some(mut off_cpu) = blocked.map(OffCpu::new) {
             off_cpu.switch(start, events.is_enabled);
             inbox.watch_blocks(off_cpu, running, start);
         }
-        Self {
-            events,
-            ring,
-            inbox,
-            slice_start: start,
-            files_read: start,
-            cpus,
-            attachments,
-            is_busy: false,
-        }
+        Self { events, ring, inbox, slice_start: start, files_read: start, cpus, is_busy: false }
     }
 
     pub fn set_enabled(&mut self, is_enabled: bool) -> Result<()> {
@@ -132,6 +123,12 @@ impl Collector {
         self.inbox.catch_up();
         let space = command.and_then(|pid| self.inbox.history.living_space(pid));
         space.inspect(|it| self.inbox.runtimes.anticipate(it));
+        self.settle_sampler(true);
+    }
+
+    fn settle_sampler(&mut self, waits: bool) {
+        let Inbox { attachments, notes, .. } = &mut self.inbox;
+        notes.extend(attachments.as_mut().and_then(|it| it.variants.settle(waits)));
     }
 
     /// When one of these is readable, call [`Self::visit`].
@@ -179,6 +176,10 @@ impl Collector {
             ring.read(self.inbox.horizon, |message| self.inbox.receive(message));
         }
         self.events.read(self.inbox.horizon, |sample| self.inbox.receive_plain(sample));
+        // The report of its library may have been lost.
+        if self.inbox.runtimes.has_jvm() {
+            self.inbox.expect_java();
+        }
         self.is_busy = self.inbox.runtimes.read_names(NAMING_TURN);
         if self.inbox.horizon.since(self.files_read) >= self.file_interval() {
             self.follow_jit_files(false);
@@ -273,10 +274,10 @@ impl Collector {
         if inbox.history.has_run_out_of_descriptors() {
             inbox.notes.push(NO_DESCRIPTORS.into());
         }
-        if self.attachments.as_mut().is_some_and(Attachments::has_missed_forks) {
+        if inbox.attachments.as_mut().is_some_and(Attachments::has_missed_forks) {
             inbox.notes.push(MISSED_FORKS.into());
         }
-        let (events, bpf) = (&mut self.events, self.attachments.as_mut());
+        let (events, bpf) = (&mut self.events, inbox.attachments.as_mut());
         if !is_last && self.cpus.catch_up(&mut inbox.sideband, events, bpf, &mut inbox.notes) {
             inbox.recover(end);
         }

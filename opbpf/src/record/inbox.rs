@@ -8,11 +8,12 @@ use opbpf_common::unwind::End;
 
 use super::labels::KnownLabels;
 use super::off_cpu::OffCpu;
-use crate::jit::{Hotspot, Runtimes};
+use crate::jit::{self, Hotspot, Runtimes};
 use crate::profile::Cut;
 use crate::resolve::{Chains, cut_at};
 use crate::sampler::{
-    Change, CountTables, Drained, KernelCode, Message, PlainSample, SharedWords, Sideband, UserSide,
+    Attachments, Change, CountTables, Drained, KernelCode, Message, PlainSample, SharedWords,
+    Sideband, UserSide,
 };
 use crate::spaces::History;
 use crate::units::{Address, Pid, ThreadName, Time};
@@ -25,6 +26,7 @@ const LOST_MAPPINGS: &str = "the recorder fell behind the kernel's reports of ne
 pub struct Inbox {
     /// The bpf engine's.
     pub counts: Option<CountTables>,
+    pub attachments: Option<Attachments>,
     pub turn: Turn,
     pub sideband: Sideband,
     /// The history is complete up to this time.
@@ -56,6 +58,7 @@ impl Inbox {
     ) -> Self {
         Self {
             counts,
+            attachments: None,
             turn: Turn::new(0, 0),
             sideband,
             horizon: Time::default(),
@@ -79,10 +82,14 @@ impl Inbox {
             if let Change::MainThreadExit { pid } = change {
                 self.note_if_abandoned(pid);
             }
+            let maps_jvm = matches!(&change, Change::Map { file, .. } if jit::is_jvm(&file.path));
             if let Change::KernelCode(code) = change {
                 self.kernel_code.push(code);
             } else if let Some(space) = self.history.apply(time, change) {
                 self.publisher.withdraw_if_changed(space);
+                if maps_jvm {
+                    self.expect_java();
+                }
             }
         }
         if let Some(since) = batch.lost_since {
@@ -90,6 +97,10 @@ impl Inbox {
             self.notes.push(LOST_MAPPINGS.into());
         }
         self.horizon = batch.horizon;
+    }
+
+    pub fn expect_java(&mut self) {
+        self.attachments.iter_mut().for_each(|it| it.variants.add_java());
     }
 
     /// Makes up for changes from `since` on that were not reported.

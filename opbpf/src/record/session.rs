@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +18,9 @@ use crate::profile::format::{Event, Recording};
 use crate::sampler::{self, CpuWatch, Sampled, Sampler};
 use crate::spaces::History;
 use crate::symbols::{DebugFiles, KernelSymbols};
-use crate::target::{CpuList, Found, GRACE, Request, Running, Signals, priority, raise_limits};
+use crate::target::{
+    CpuList, Found, GRACE, Request, Running, Signals, Target, priority, raise_limits,
+};
 use crate::units::{Pid, Time};
 
 /// A recording that has started. It takes over SIGINT, SIGTERM and SIGHUP, which end it, and
@@ -72,6 +75,9 @@ impl Session {
         let found = options.target.find()?;
         let signals = Signals::take_over()?;
         raise_limits();
+        if !matches!(destination, Destination::Intervals(..)) {
+            keep_heap_between_slices();
+        }
         // From the first sample on, the ring fills while this thread waits for a CPU. Among hundreds
         // of busy threads one such wait is half a second, and setting up would take many.
         priority::raise();
@@ -88,6 +94,7 @@ impl Session {
             frequency_hz: options.frequency_hz,
             off_cpu: options.off_cpu,
             tells_kins: matches!(destination, Destination::Intervals(..)),
+            expects_java: expects_java(&options.target),
             slice_ns: options.slice.as_nanos().try_into().unwrap_or(u64::MAX),
             limits: options.limits,
             allow_risky_kernel: options.allow_risky_kernel,
@@ -250,6 +257,22 @@ impl Session {
             }
         }
     }
+}
+
+/// glibc would give the buffers of each slice back to the kernel, and fault them in again for the next.
+fn keep_heap_between_slices() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: they only set parameters of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
+/// Whatever runs already may be a JVM at full speed.
+fn expects_java(target: &Target) -> bool {
+    let Target::Command { words, .. } = target else { return true };
+    words.first().is_some_and(|program| Path::new(program).ends_with("java"))
 }
 
 /// Makes targets of the processes that run already, reads their mappings, and lists them.

@@ -21,6 +21,7 @@ mod shared;
 mod sideband;
 mod tap;
 mod target_set;
+mod variants;
 
 use std::fs::File;
 
@@ -90,6 +91,8 @@ pub struct Config<'a> {
     pub off_cpu: bool,
     /// Whether spills say which kin they are of, and hold the environment; and whether passers are left out.
     pub tells_kins: bool,
+    /// Otherwise the code for Java is loaded when a JVM appears.
+    pub expects_java: bool,
     pub slice_ns: u64,
     pub limits: Limits,
     pub allow_risky_kernel: bool,
@@ -143,7 +146,7 @@ impl Sampler {
         }
         let mut sideband = Sideband::open(follows_threads, program.is_err())?;
         let (events, processes, arena, bpf) = match program {
-            Ok(mut program) => {
+            Ok(program) => {
                 let events = program.attach(&plan, config.cpus)?;
                 sideband.passers = program.passers()?;
                 let (bpf, processes, arena) = program.share()?;

@@ -9,7 +9,7 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use aya::maps::{CgroupArray, Map};
-use aya::programs::{PerfEvent, RawTracePoint};
+use aya::programs::{ProgramFd, RawTracePoint};
 use opbpf_common::blocks;
 use opbpf_common::counts::MAX_EVENTS;
 use opbpf_common::settings::{MAX_KERNEL_FRAMES, Settings, Source};
@@ -19,6 +19,7 @@ use super::events::{Events, Rings};
 use super::passers::Passers;
 use super::plan::Sampled;
 use super::tap::Observed;
+use super::variants::{self, Variants};
 use super::{
     Config, CountTables, KernelLookup, Ring, SharedWords, TargetSet, btf, loader, preflight,
 };
@@ -44,6 +45,7 @@ const BPF_PERF_EVENT: u32 = 41;
 /// Programs that no event runs yet.
 pub(super) struct Program {
     programs: Ebpf,
+    sampler: ProgramFd,
     table_entries: u32,
     /// Those that count.
     cpus: Vec<u32>,
@@ -66,7 +68,9 @@ pub struct Bpf {
 
 /// Keeps the tracepoints attached.
 pub struct Attachments {
-    programs: Ebpf,
+    pub variants: Variants,
+    sampler: ProgramFd,
+    on_fork: Option<ProgramFd>,
     /// Those that have a count table.
     cpus: Vec<u32>,
     missed_forks: u64,
@@ -75,14 +79,14 @@ pub struct Attachments {
 impl Attachments {
     /// Since this was last asked.
     pub fn has_missed_forks(&mut self) -> bool {
-        let missed = skipped_runs(&self.programs, "on_fork");
+        let missed = self.on_fork.as_ref().map_or(0, skipped_runs);
         std::mem::replace(&mut self.missed_forks, missed) < missed
     }
 
     /// Gives `cpu` new events, in place of any that it had.
     pub(super) fn sample_on(&mut self, cpu: u32, events: &mut Events) -> Result<()> {
         ensure!(self.cpus.contains(&cpu), "the machine did not have it at the start");
-        let mut new = open_events(&mut self.programs, &events.plan, &[cpu])?;
+        let mut new = open_events(&self.sampler, &events.plan, &[cpu])?;
         new.set_enabled(events.is_enabled)?;
         events.meters.retain(|meter| meter.account.cpu != cpu);
         events.meters.append(&mut new.meters);
@@ -148,7 +152,8 @@ impl Program {
             .map_max_entries("ENTRIES", all_entries)
             .map_max_entries("LANES", lanes)
             .map_max_entries("RING", ring_bytes)
-            .map_max_entries("SCRATCH", lanes)
+            // The verifier follows a third more instructions if there is only one.
+            .map_max_entries("SCRATCH", lanes.max(2))
             .load(OBJECT)
             .context("cannot create the sampler's maps")?;
 
@@ -160,33 +165,34 @@ impl Program {
             attach(&mut programs, "on_fork", "sched_process_fork")?;
         }
         attach(&mut programs, "on_unmapped_area", "vm_unmapped_area")?;
-        sampler(&mut programs)?.load().context("the kernel refused the sampler")?;
+        let sampler = variants::load_first(&mut programs, config.expects_java)?;
         if config.off_cpu {
             attach(&mut programs, "on_switch", "sched_switch")?;
             attach_to_arrivals(&mut programs);
         }
         let tells_kins = settings.kin.task_cgroups != 0;
-        Ok(Self { programs, table_entries, cpus, off_cpu_event, tells_kins })
+        Ok(Self { programs, sampler, table_entries, cpus, off_cpu_event, tells_kins })
     }
 
-    pub fn attach(&mut self, plan: &[Sampled], cpus: &[u32]) -> Result<Events> {
-        open_events(&mut self.programs, plan, cpus)
+    pub fn attach(&self, plan: &[Sampled], cpus: &[u32]) -> Result<Events> {
+        open_events(&self.sampler, plan, cpus)
     }
 
-    pub fn passers(&mut self) -> Result<Option<Passers>> {
-        let last_samples = take_map(&mut self.programs, "LAST_SAMPLES")?;
-        self.tells_kins.then(|| SharedWords::map(&last_samples).map(Passers::new)).transpose()
+    pub fn passers(&self) -> Result<Option<Passers>> {
+        self.tells_kins.then(|| share(&self.programs, "LAST_SAMPLES").map(Passers::new)).transpose()
     }
 
     /// The engine, with the process table and the arena that it reads.
     pub fn share(self) -> Result<(Bpf, SharedWords, SharedWords)> {
-        let Self { mut programs, table_entries, cpus, off_cpu_event, .. } = self;
-        let mut share = |name: &str| SharedWords::map(&take_map(&mut programs, name)?);
+        let Self { mut programs, sampler, table_entries, cpus, off_cpu_event, .. } = self;
+        let share = |name: &str| share(&programs, name);
         let (turn, lanes, entries) = (share("TURN")?, share("LANES")?, share("ENTRIES")?);
         let (processes, arena) = (share("PROCESSES")?, share("ARENA")?);
         let (holders, blocks, switch) = (share("HOLDERS")?, share("BLOCKS")?, share("SWITCH")?);
         let (targets, familiar) = (TargetSet::new(share("TARGETS")?), share("FAMILIAR")?);
         let catalog = share("CATALOG")?;
+        let on_fork = programs.program("on_fork").and_then(|it| it.fd().ok());
+        let on_fork = on_fork.map(ProgramFd::try_clone).transpose()?;
         let bpf = Bpf {
             lookup: KernelLookup::load(&mut programs),
             blocked: off_cpu_event.map(|event| BlockedThreads { holders, blocks, switch, event }),
@@ -195,13 +201,23 @@ impl Program {
             familiar,
             catalog,
             ring: Ring::new(take_map(&mut programs, "RING")?)?,
-            attachments: Attachments { programs, cpus, missed_forks: 0 },
+            attachments: Attachments {
+                variants: Variants::new(programs),
+                sampler,
+                on_fork,
+                cpus,
+                missed_forks: 0,
+            },
         };
         Ok((bpf, processes, arena))
     }
 }
 
-fn open_events(programs: &mut Ebpf, plan: &[Sampled], cpus: &[u32]) -> Result<Events> {
+fn share(programs: &Ebpf, name: &str) -> Result<SharedWords> {
+    SharedWords::map(programs.map(name).with_context(|| format!("the BPF object lacks {name}"))?)
+}
+
+fn open_events(sampler: &ProgramFd, plan: &[Sampled], cpus: &[u32]) -> Result<Events> {
     let prepare = |sampled: &Sampled, builder: &mut Builder<'static>| {
         if sampled.event.is_clock() {
             builder.exclude_user(false).exclude_kernel(false);
@@ -210,17 +226,12 @@ fn open_events(programs: &mut Ebpf, plan: &[Sampled], cpus: &[u32]) -> Result<Ev
     let rings = Rings { cpus, bytes: EVENT_RING_BYTES, follow_threads: false, prepare: &prepare };
     let mut events = Events::open(plan, &rings).map_err(preflight::explain_locked_memory)?;
     events.observe(Observed::Everything, false).map_err(|(it, cause)| it.event.refusal(cause))?;
-    let program = sampler(programs)?.fd()?.as_fd();
     for meter in &mut events.meters {
         let index = meter.account.event as usize;
-        let link = link(program, &meter.counters[0], plan[index].source(index));
+        let link = link(sampler.as_fd(), &meter.counters[0], plan[index].source(index));
         meter.link = Some(link.context("cannot attach the sampler")?);
     }
     Ok(events)
-}
-
-fn sampler(programs: &mut Ebpf) -> Result<&mut PerfEvent> {
-    Ok(programs.program_mut("sample").context("the BPF object lacks sample")?.try_into()?)
 }
 
 /// aya links a program only to an event that it has opened itself.
@@ -266,9 +277,9 @@ pub fn attach_to_arrivals(programs: &mut Ebpf) {
 }
 
 /// The kernel skips a tracepoint's program while another run of it on that CPU is preempted.
-pub fn skipped_runs(programs: &Ebpf, name: &str) -> u64 {
+pub fn skipped_runs(program: &ProgramFd) -> u64 {
     let read = || {
-        let descriptor = programs.program(name)?.fd().ok()?.as_fd().as_raw_fd();
+        let descriptor = program.as_fd().as_raw_fd();
         let facts = fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
         facts.lines().find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse().ok())
     };

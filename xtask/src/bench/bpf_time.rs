@@ -26,7 +26,8 @@ impl Programs {
         for _ in 0..50 {
             std::thread::sleep(Duration::from_millis(200));
             let own = Self::held_by(recorder.id())?;
-            if own.0.iter().any(|(program, _)| program.name_as_str() == Some("sample")) {
+            let mut names = own.0.iter().filter_map(|(program, _)| program.name_as_str());
+            if names.any(|name| name.starts_with("sample")) {
                 return Ok(own);
             }
         }

@@ -44,7 +44,7 @@ fn in_context(cursor: &Cursor, index: u8) -> u64 {
 
 /// Moves to the caller.
 #[inline(always)]
-pub fn step(cursor: &mut Cursor, rule: Rule, thread: &mut impl Thread) -> Result<(), End> {
+pub fn step<T: Thread>(cursor: &mut Cursor, rule: Rule, thread: &mut T) -> Result<(), End> {
     let mut holder = LR;
     let unsaved =
         |cfa: u64| Frame { cfa, fp_at: UNCHANGED, lr_at: UNCHANGED, origin: Origin::TABLE };
@@ -78,6 +78,9 @@ pub fn step(cursor: &mut Cursor, rule: Rule, thread: &mut impl Thread) -> Result
         }
         Rule::Signal => return leave_signal_frame(cursor, thread),
         Rule::Stop(end) => return Err(end),
+        Rule::Interpreted | Rule::Handover { .. } if !T::READS_JVM => {
+            return Err(End::UnreadableJvm);
+        }
         Rule::Interpreted => {
             let record = cursor.fp & !7;
             Frame::with_record(record, read(thread, record.wrapping_sub(8))?, Origin::JAVA)

@@ -54,7 +54,7 @@ pub fn interrupted_register(cursor: &Cursor, number: u8, thread: &mut impl Threa
 
 /// Moves to the caller.
 #[inline(always)]
-pub fn step(cursor: &mut Cursor, rule: Rule, thread: &mut impl Thread) -> Result<(), End> {
+pub fn step<T: Thread>(cursor: &mut Cursor, rule: Rule, thread: &mut T) -> Result<(), End> {
     let frame = match rule {
         Rule::Offset { base, offset_bytes, rbp, rbx } => {
             let base = register(cursor, base, thread)?;
@@ -87,6 +87,9 @@ pub fn step(cursor: &mut Cursor, rule: Rule, thread: &mut impl Thread) -> Result
         }
         Rule::Go(_) => return go::step(cursor, rule.pack(), thread),
         Rule::Stop(end) => return Err(end),
+        Rule::Interpreted { .. } | Rule::Handover { .. } if !T::READS_JVM => {
+            return Err(End::UnreadableJvm);
+        }
         Rule::Interpreted { .. } => {
             let at = cursor.fp & !7;
             let sp = read(thread, at.wrapping_sub(8))?;

@@ -140,7 +140,8 @@ impl Source for Ledger {
         self.shares.refresh(&self.events);
         if is_last {
             let names = ["on_fork", "on_exec", "on_exit"];
-            self.skipped_runs = names.iter().map(|it| skipped_runs(&self.programs, it)).sum();
+            let loaded = names.iter().filter_map(|it| self.programs.program(it)?.fd().ok());
+            self.skipped_runs = loaded.map(skipped_runs).sum();
             for name in ["on_switch", "on_exit", "on_free"] {
                 self.tracepoint(name)?.unload()?;
             }

@@ -32,7 +32,7 @@ use self::bodies::Bodies;
 use self::cache::Cache;
 use self::collections::Collections;
 use self::methods::Methods;
-pub use self::search::Search;
+pub use self::search::{Search, is_jvm};
 use self::threads::Threads;
 use super::{Body, Frame};
 use crate::target::Memory;

@@ -1,6 +1,7 @@
 //! Finds the JVM in a process, waits until it has started, and decides whether it can be read.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -48,11 +49,16 @@ impl Default for Search {
     }
 }
 
+/// Whether the file at `path` is a JVM's library.
+pub fn is_jvm(path: &Path) -> bool {
+    path.ends_with(LIBRARY)
+}
+
 impl Search {
     pub fn may_find_in(space: &Space) -> bool {
         let mut images =
             space.mappings.current().filter_map(|it| it.code.locate(it.addresses.start));
-        images.any(|(image, _)| image.path.ends_with(LIBRARY))
+        images.any(|(image, _)| is_jvm(&image.path))
     }
 
     pub fn found(&mut self) -> Option<&mut Hotspot> {
@@ -70,7 +76,7 @@ impl Search {
             *self = Self::GivenUp;
             // A JVM that has exited, or a child of one that has run `exec`, is no cause for a warning.
             let mappings = procfs::executable_mappings(space.pid).unwrap_or_default();
-            let is_there = mappings.iter().any(|it| it.path.ends_with(LIBRARY));
+            let is_there = mappings.iter().any(|it| is_jvm(&it.path));
             // Nor is one whose agent describes its code.
             if (is_there || !error.is::<Unreadable>()) && space.jitdump.is_none() {
                 notes.push(format!(
@@ -114,7 +120,7 @@ impl Search {
 fn exports(space: &Space) -> Option<HashMap<String, u64>> {
     space.mappings.current().find_map(|mapping| {
         let (image, offset) = mapping.code.locate(mapping.addresses.start)?;
-        let file = image.file.as_ref().filter(|_| image.path.ends_with(LIBRARY))?;
+        let file = image.file.as_ref().filter(|_| is_jvm(&image.path))?;
         // The tables are complete once the library has gone on to map its code cache.
         space
             .mappings
