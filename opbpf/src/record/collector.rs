@@ -223,7 +223,7 @@ impl Collector {
 
         self.is_busy = self.inbox.runtimes.read_names(Duration::MAX);
         self.follow_jit_files(true);
-        self.settle_sampler(false);
+        self.settle_sampler(is_last);
         let inbox = &mut self.inbox;
         let mut resolver =
             Resolver::new(&inbox.history, &inbox.publisher, &inbox.chains, &mut inbox.runtimes);

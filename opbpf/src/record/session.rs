@@ -24,7 +24,8 @@ use crate::target::{
 use crate::units::{Pid, Time};
 
 /// A recording that has started. It takes over SIGINT, SIGTERM and SIGHUP, which end it, and
-/// SIGUSR1 and SIGUSR2, which pause and resume it; so start it before any other thread.
+/// SIGUSR1 and SIGUSR2, which pause and resume it; so start it before any other thread. It
+/// also tells glibc to keep up to 8 MiB of freed heap, for the whole process.
 pub struct Session {
     options: Options,
     target: Running,

@@ -2,7 +2,9 @@
 //! what it costs to start a recording, and most commands never run a JVM. So they start without it.
 //! When a JVM appears, the whole sampler is loaded and the first jumps to it. Meanwhile the JVM spills.
 
-use std::thread::JoinHandle;
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{Builder, JoinHandle};
 
 use anyhow::{Context, Result};
 use aya::Ebpf;
@@ -14,9 +16,9 @@ const NATIVE: &str = "sample_native";
 
 /// Holds all programs, and the maps to which those that are not loaded yet refer by descriptor.
 pub struct Variants {
-    /// `None` while they are lent to `loading`.
-    programs: Option<Ebpf>,
-    loading: Option<JoinHandle<(Ebpf, Result<()>)>>,
+    programs: Arc<Mutex<Ebpf>>,
+    loading: Option<JoinHandle<Result<()>>>,
+    failure: Option<anyhow::Error>,
     lacks_java: bool,
 }
 
@@ -35,7 +37,8 @@ fn load(programs: &mut Ebpf, name: &str) -> Result<ProgramFd> {
     Ok(program.fd()?.try_clone()?)
 }
 
-fn load_successor(programs: &mut Ebpf) -> Result<()> {
+fn load_successor(programs: &Mutex<Ebpf>) -> Result<()> {
+    let programs = &mut *programs.lock().unwrap_or_else(PoisonError::into_inner);
     let whole = load(programs, WHOLE)?;
     let map = programs.map_mut("SUCCESSOR").context("the BPF object lacks SUCCESSOR")?;
     Ok(ProgramArray::try_from(map)?.set(0, &whole, 0)?)
@@ -44,29 +47,30 @@ fn load_successor(programs: &mut Ebpf) -> Result<()> {
 impl Variants {
     pub(super) fn new(programs: Ebpf) -> Self {
         let lacks_java = programs.program(WHOLE).is_none_or(|it| it.fd().is_err());
-        Self { programs: Some(programs), loading: None, lacks_java }
+        Self { programs: Mutex::new(programs).into(), loading: None, failure: None, lacks_java }
     }
 
     /// Returns at once, since spills must be read while the kernel checks the program.
     pub fn add_java(&mut self) {
-        if let Some(mut programs) = self.programs.take_if(|_| std::mem::take(&mut self.lacks_java))
-        {
-            self.loading = Some(std::thread::spawn(move || {
-                let result = load_successor(&mut programs);
-                (programs, result)
-            }));
+        if std::mem::take(&mut self.lacks_java) {
+            let programs = self.programs.clone();
+            match Builder::new().spawn(move || load_successor(&programs)) {
+                Ok(loading) => self.loading = Some(loading),
+                // The targets have taken all the threads that their cgroup or their user may have.
+                Err(_) => self.failure = load_successor(&self.programs).err(),
+            }
         }
     }
 
     /// Ends what [`Self::add_java`] has begun, if that is done or `waits` is set. Returns a warning.
     pub fn settle(&mut self, waits: bool) -> Option<String> {
-        let loaded = self.loading.take_if(|it| waits || it.is_finished())?.join();
-        let (programs, result) = loaded.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        self.programs = Some(programs);
-        let cause = result.err()?.root_cause().to_string();
+        if let Some(loading) = self.loading.take_if(|it| waits || it.is_finished()) {
+            self.failure = loading.join().unwrap_or_else(|panic| resume_unwind(panic)).err();
+        }
         Some(format!(
-            "the sampler for Java did not load, so each sample of a JVM spills: {cause}. Attach \
-             with --pid to see why"
+            "the sampler for Java did not load, so each sample of a JVM spills: {}. `opbpf doctor` \
+             says more",
+            self.failure.take()?.root_cause()
         ))
     }
 }

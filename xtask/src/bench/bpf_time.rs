@@ -21,7 +21,7 @@ pub fn enable() -> Result<OwnedFd> {
 pub struct Programs(Vec<(ProgramInfo, ProgramFd)>);
 
 impl Programs {
-    /// Waits until `recorder` has loaded its sampler, which is its last program.
+    /// Waits until `recorder` has loaded its sampler, which follows its tracepoints.
     pub fn of(recorder: &Child) -> Result<Self> {
         for _ in 0..50 {
             std::thread::sleep(Duration::from_millis(200));
