@@ -10,9 +10,12 @@ use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::ProgramArray;
 use aya::programs::{PerfEvent, ProgramFd};
+use nix::sys::resource::{Resource, getrlimit};
 
 const WHOLE: &str = "sample";
 const NATIVE: &str = "sample_native";
+/// To load a program later takes a descriptor for each map meanwhile.
+const AMPLE_DESCRIPTORS: u64 = 256;
 
 /// Holds all programs, and the maps to which those that are not loaded yet refer by descriptor.
 pub struct Variants {
@@ -24,8 +27,9 @@ pub struct Variants {
 
 /// Returns the program for the events to run.
 pub(super) fn load_first(programs: &mut Ebpf, expects_java: bool) -> Result<ProgramFd> {
+    let is_short = getrlimit(Resource::RLIMIT_NOFILE)?.0 < AMPLE_DESCRIPTORS;
     // Before Linux 6.0, arm64 has no jumps out of a program that has functions.
-    let native = if expects_java { None } else { load(programs, NATIVE).ok() };
+    let native = if expects_java || is_short { None } else { load(programs, NATIVE).ok() };
     native.map_or_else(|| load(programs, WHOLE).context("the kernel refused the sampler"), Ok)
 }
 
@@ -45,8 +49,13 @@ fn load_successor(programs: &Mutex<Ebpf>) -> Result<()> {
 }
 
 impl Variants {
-    pub(super) fn new(programs: Ebpf) -> Self {
+    pub(super) fn new(mut programs: Ebpf) -> Self {
         let lacks_java = programs.program(WHOLE).is_none_or(|it| it.fd().is_err());
+        if !lacks_java {
+            // The programs that are loaded hold their maps.
+            let names: Vec<String> = programs.maps().map(|(name, _)| name.into()).collect();
+            names.iter().for_each(|name| drop(programs.take_map(name)));
+        }
         Self { programs: Mutex::new(programs).into(), loading: None, failure: None, lacks_java }
     }
 
