@@ -71,6 +71,7 @@ pub struct AreaLayout {
     /// `vm_end` follows it.
     pub area_start: u32,
     pub area_mm: u32,
+    pub area_lock_seq: u32,
     pub area_flags: u32,
     pub area_pgoff: u32,
     pub area_file: u32,
@@ -83,4 +84,5 @@ pub struct AreaLayout {
     pub inode_ctime_sec: u32,
     pub inode_ctime_nsec: u32,
     pub super_block_dev: u32,
+    pub _padding: u32,
 }

@@ -14,5 +14,6 @@ pub mod hash;
 pub mod kin;
 pub mod ledger;
 pub mod messages;
+pub mod orc;
 pub mod settings;
 pub mod unwind;

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::catalog::AreaLayout;
 use crate::counts::MAX_EVENTS;
 use crate::kin::KinLayout;
+use crate::orc;
 
 /// The kernel's PID_MAX_LIMIT on 64-bit machines. The target set has one bit for each pid.
 pub const PID_LIMIT: u32 = 1 << 22;
@@ -66,6 +67,7 @@ pub struct Settings {
     pub off_cpu_event: u64,
     pub scheduler_start: u64,
     pub scheduler_end: u64,
+    pub orc: orc::Tables,
     pub scope: Scope,
     /// The inode number of the recorder's PID namespace, or 0 for the initial one.
     pub pid_namespace: u32,

@@ -6,6 +6,7 @@ use opbpf_common::catalog::Identity;
 
 use crate::maps::setting;
 use crate::primitives::{copy_kernel, opaque, read_kernel};
+use crate::task::Current;
 
 const VM_EXEC: u64 = 4;
 /// From Linux 6.13 on, this bit of the nanoseconds tells whether anyone has asked for them.
@@ -31,6 +32,24 @@ macro_rules! member {
 
 pub type Node = [u64; NODE_WORDS];
 
+/// An `mm_struct`.
+#[repr(C)]
+pub struct Memory {
+    address: u64,
+    /// It is higher after any change of the mappings.
+    pub version: u32,
+}
+
+impl Memory {
+    #[inline(always)]
+    pub fn current() -> Self {
+        let (memory, offset) = (Current::get().memory(), setting!(areas.mm_lock_seq) as usize);
+        // SAFETY: the verifier checks the offset and the size against the kernel's types.
+        let read = || unsafe { memory.add(offset).cast::<u32>().read_volatile() };
+        Self { address: memory as u64, version: if memory.is_null() { 0 } else { read() } }
+    }
+}
+
 /// An executable mapping of a file.
 pub struct Area {
     pub start: u64,
@@ -38,6 +57,34 @@ pub struct Area {
     /// The address that the start of the file would have.
     pub base: u64,
     pub file: Identity,
+    pub witness: Witness,
+}
+
+/// Tells later whether an area is still as it was. The kernel marks an area with the version of the
+/// mappings before it changes or removes it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Witness {
+    /// 0 if it was being changed, or had no mark yet.
+    area: u64,
+    mark: u32,
+}
+
+impl Witness {
+    /// Take it before anything else is read of the area.
+    #[inline(always)]
+    fn new(area: u64, memory: &Memory) -> Self {
+        let mark: u32 = member!(area, area_lock_seq);
+        Self { area: if mark < memory.version { area } else { 0 }, mark }
+    }
+
+    /// Another process may have been given the area's place, and has its own versions.
+    #[inline(always)]
+    pub fn is_unchanged(self, memory: &Memory) -> bool {
+        self.area != 0
+            && (member!(self.area, area_lock_seq), member!(self.area, area_mm))
+                == (self.mark, memory.address)
+    }
 }
 
 #[inline(always)]
@@ -45,15 +92,9 @@ pub fn can_be_read() -> bool {
     setting!(areas.page_bytes) != 0
 }
 
-/// A number that differs after any change of the mappings in `memory`, which is an `mm_struct`.
 #[inline(always)]
-pub fn version(memory: u64) -> u32 {
-    member!(memory, mm_lock_seq)
-}
-
-#[inline(always)]
-pub fn find(memory: u64, address: u64, node: &mut Node) -> Option<Area> {
-    let mut next: u64 = member!(memory, mm_tree);
+pub fn find(memory: &Memory, address: u64, node: &mut Node) -> Option<Area> {
+    let mut next: u64 = member!(memory.address, mm_tree);
     for _ in 0..MAX_HEIGHT {
         let is_leaf = next & TYPE_MASK == LEAF;
         copy_kernel(node, (next & !(size_of::<Node>() as u64 - 1)) as *const _);
@@ -75,11 +116,16 @@ fn slots_below(node: &Node, address: u64) -> u64 {
 }
 
 #[inline(always)]
-fn describe(area: u64, memory: u64, address: u64) -> Option<Area> {
+fn describe(area: u64, memory: &Memory, address: u64) -> Option<Area> {
+    let witness = Witness::new(area, memory);
     let [start, end]: [u64; 2] = member!(area, area_start);
     let (owner, flags, file): (u64, u64, u64) =
         (member!(area, area_mm), member!(area, area_flags), member!(area, area_file));
-    if owner != memory || !(start..end).contains(&address) || flags & VM_EXEC == 0 || file == 0 {
+    if owner != memory.address
+        || !(start..end).contains(&address)
+        || flags & VM_EXEC == 0
+        || file == 0
+    {
         return None;
     }
     // The recorder is told of the overlay's file, which it can open only while the process lives.
@@ -98,5 +144,5 @@ fn describe(area: u64, memory: u64, address: u64) -> Option<Area> {
         nanoseconds: nanoseconds & !I_CTIME_QUERIED,
     };
     let base = start.wrapping_sub(page.wrapping_mul(setting!(areas.page_bytes).into()));
-    Some(Area { start, end, base, file })
+    Some(Area { start, end, base, file, witness })
 }

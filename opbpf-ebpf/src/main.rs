@@ -7,6 +7,7 @@
 
 mod areas;
 mod count;
+mod kernel;
 mod kin;
 mod lookup;
 mod maps;

@@ -13,6 +13,7 @@ use opbpf_common::messages::{ChainMessage, SYMBOL_BYTES, SpillMessage};
 use opbpf_common::settings::{COMMAND_WORD, Settings};
 
 use crate::count::EntryIndex;
+use crate::kernel::KernelWalk;
 use crate::news::SENT_BITS;
 use crate::notes::Notes;
 use crate::rules::RuleCache;
@@ -122,9 +123,12 @@ pub struct Scratch {
     pub own_frames: u64,
     /// How far ahead new methods have used up their share of wakes.
     pub wakes_spent_until_ns: u64,
+    /// As of the last chain that was sent.
+    pub is_ring_filling: u64,
     pub young: Young,
     pub chain: ChainMessage,
     pub rules: RuleCache,
+    pub kernel: KernelWalk,
     pub notes: Notes,
     pub index: EntryIndex,
     pub spill: SpillMessage,

@@ -51,9 +51,10 @@ fn send_chain(scratch: &mut Scratch) -> bool {
     chain.epoch = sample.turn.epoch();
     chain.pid = sample.key.pid.into();
     let bytes = size_of::<Chain>() as u64 + scratch.walker.walk.depth * 8;
-    let is_filling = backlog_bytes() > setting!(spill_limit_bytes) / 4;
-    let urgency = if is_filling { Urgency::Now } else { Urgency::Later };
+    let urgency = if scratch.is_ring_filling != 0 { Urgency::Now } else { Urgency::Later };
     let has_arrived = primitives::send(&scratch.chain, bytes, urgency);
+    // Right after a message, this CPU has the ring's positions in its cache.
+    scratch.is_ring_filling = (backlog_bytes() > setting!(spill_limit_bytes) / 4).into();
     if has_arrived {
         note_sent(sample.key.chain);
     }

@@ -108,6 +108,17 @@ pub fn copy_kernel<T: Pod>(destination: &mut T, source: *const c_void) {
     unsafe { helpers::bpf_probe_read_kernel(ptr::from_mut(destination).cast(), size, source) };
 }
 
+/// Likewise, for the first `bytes` of `destination`. Returns whether they could be read.
+#[inline(always)]
+pub fn copy_kernel_start<T: Pod>(destination: &mut T, address: u64, bytes: u64) -> bool {
+    let (destination, bytes) = (ptr::from_mut(destination).cast(), opaque(bytes));
+    // SAFETY: likewise, and it writes no further than the end of `destination`.
+    bytes <= size_of::<T>() as u64
+        && unsafe {
+            helpers::bpf_probe_read_kernel(destination, bytes as u32, address as *const c_void) == 0
+        }
+}
+
 /// Copies memory of the current process. This fails if any page of it is not resident.
 #[inline(always)]
 pub fn copy_user<T: Pod>(destination: &mut T, address: u64) -> bool {

@@ -9,16 +9,15 @@ use aya_ebpf::programs::PerfEventContext;
 use opbpf_common::arena::Space;
 use opbpf_common::counts::{Detail, Key, Ledger, TICK_BITS, Turn};
 use opbpf_common::hash::mix;
-use opbpf_common::settings::{COMMAND_WORD, MAX_KERNEL_FRAMES, Source};
-use opbpf_common::unwind::{End, Registers, is_kernel_address};
+use opbpf_common::orc::Frame;
+use opbpf_common::settings::{COMMAND_WORD, Source};
+use opbpf_common::unwind::{End, Registers, is_kernel_address, x86_64};
 
 use crate::maps::{LANES, SCRATCH, SUCCESSOR, Scratch, TARGETS, TURN, setting};
 use crate::primitives::{atomic_fetch_add, finish_increment, now_ns, opaque};
 use crate::spaces::{self, Arena};
 use crate::task::{Current, Task};
-use crate::{count, kin, spill, targets, walk, young};
-
-const PERF_CONTEXT_KERNEL: u64 = -128_i64 as u64;
+use crate::{count, kernel, kin, spill, targets, walk, young};
 
 /// The sample in hand.
 #[repr(C)]
@@ -115,7 +114,7 @@ fn take<const JAVA: bool>(context: &PerfEventContext, scratch: &mut Scratch, led
     (sample.key.event, sample.key.leaf, sample.period) = (source.event() as u8, leaf, period);
     describe(task, pid, sample);
     read_user_registers(context, source, task, sample);
-    read_kernel_frames(context, scratch);
+    read_kernel_frames(context, source, scratch);
     if finish_key::<JAVA>(scratch) {
         counters.spilled += 1;
     } else {
@@ -192,23 +191,21 @@ fn read_user_registers(
 }
 
 #[inline(always)]
-fn read_kernel_frames(context: &PerfEventContext, scratch: &mut Scratch) {
+fn read_kernel_frames(context: &PerfEventContext, source: Source, scratch: &mut Scratch) {
     scratch.sample.kernel_depth = 0;
     if !is_kernel_address(scratch.sample.key.leaf) {
         return;
     }
-    let frames = scratch.chain.frames.as_mut_ptr().cast();
-    // SAFETY: a chain has room for far more frames than this.
-    let read = |skipped: u64| unsafe {
-        helpers::bpf_get_stack(context.as_ptr(), frames, MAX_KERNEL_FRAMES as u32 * 8, skipped)
-    };
-    let mut bytes = read(0);
-    // A precise event brings its own chain, which starts with a marker.
-    if scratch.chain.frames[0] == PERF_CONTEXT_KERNEL {
-        bytes = read(1);
+    if cfg!(bpf_target_arch = "x86_64") && source.has(Source::IS_TIMER) {
+        // SAFETY: as in `take`.
+        let word =
+            |index: usize| unsafe { context.as_ptr().cast::<u64>().add(index).read_volatile() };
+        let (sp, bp) = (word(offset_of!(Registers, sp) / 8), word(x86_64::Registers::INDEX_OF_RBP));
+        if kernel::walk(Frame { address: scratch.sample.key.leaf, sp, bp }, scratch) {
+            return;
+        }
     }
-    // The first frame is the leaf, which is known even if the helper fails.
-    scratch.sample.kernel_depth = bytes.max(8) as u32 / 8;
+    kernel::ask(context, scratch);
 }
 
 /// Completes the chain in `scratch`, and returns its [`End`].

@@ -154,11 +154,23 @@ impl Current {
         mix(mix(0, self.start_ns()), typed_member!(self.0, task_self_exec_id as u64))
     }
 
+    /// Its `mm_struct`, whose type the verifier knows too. It may be null.
+    #[inline(always)]
+    pub fn memory(self) -> *mut u8 {
+        typed_member!(self.0, task_mm as *mut u8)
+    }
+
     /// The registers with which it last entered the kernel from user mode.
     #[inline(always)]
     pub fn read_user_registers(self, registers: &mut Registers) {
+        copy_kernel(registers, self.user_registers() as *const _);
+    }
+
+    /// Their address, which is the end of its stack in the kernel.
+    #[inline(always)]
+    pub fn user_registers(self) -> u64 {
         // SAFETY: the helper wants this typed pointer.
-        copy_kernel(registers, unsafe { helpers::bpf_task_pt_regs(self.0.cast()) } as *const _);
+        unsafe { helpers::bpf_task_pt_regs(self.0.cast()) as u64 }
     }
 }
 

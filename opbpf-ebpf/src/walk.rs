@@ -18,7 +18,7 @@ const HEADER_MASK: u64 = HEADER_BYTES.next_power_of_two() as u64 - 1;
 
 #[repr(C)]
 pub struct Walker {
-    window: Window,
+    pub window: Window,
     pub walk: Walk,
     /// The hash of the frames so far, without the leaf.
     pub chain_id: u64,

@@ -3,7 +3,7 @@
 
 use opbpf_common::messages::PAGE_BYTES;
 
-use crate::primitives::{copy_user_start, opaque};
+use crate::primitives::{copy_kernel_start, copy_user_start, opaque};
 
 const PAGE: u64 = PAGE_BYTES as u64;
 /// Where the end is not known. Such a window also ends with its page, so that it is readable as a
@@ -43,6 +43,13 @@ impl Window {
     pub fn word(&self, address: u64) -> Option<u64> {
         let offset = address.wrapping_sub(self.start);
         (offset < self.bytes).then(|| self.words[(opaque(offset) % PAGE / 8) as usize])
+    }
+
+    /// Holds that until the next walk starts. Returns whether it fits.
+    #[inline(always)]
+    pub fn show_kernel_stack(&mut self, start: u64, end: u64) -> bool {
+        (self.start, self.bytes) = (start, end.wrapping_sub(start));
+        copy_kernel_start(&mut self.words, start, self.bytes)
     }
 
     /// Returns the word at `address`.

@@ -1,7 +1,7 @@
 //! The cases that run on every kernel. They ask for the bpf engine, which so cannot give way to the other.
 
 use super::Case;
-use crate::support::{Finished, Scene, assert_share, due};
+use crate::support::{Finished, Scene, Stack, assert_share, due};
 
 fn check_split(scene: &Scene, run: &Finished) {
     let stacks = scene.stacks("");
@@ -154,6 +154,28 @@ pub(super) const CASES: &[Case] = &[
             let stacks = scene.stacks("");
             assert!(stacks.whole_with("touch;asm_exc_page_fault") > 0);
             assert!(stacks.count(|it| it.leaf() == "[kernel]") <= stacks.count(|_| true) / 20);
+        },
+    },
+    Case {
+        name: "kernel frames are those that the kernel's own unwinder gives the perf engine",
+        programs: &[("faults", "faults.c")],
+        script: "opbpf record --engine bpf -F 4999 -- sh -c './faults 1; ./faults 1'
+                 opbpf record --engine perf --stack-size 4K -F 4999 -o perf.data -- \
+                 sh -c './faults 1; ./faults 1; ./faults 1'",
+        check: |scene, _| {
+            // The leaves are too many for each to be met twice.
+            let callers = |stack: &Stack| {
+                let entry = stack.frames.iter().position(|it| it == "asm_exc_page_fault")?;
+                Some(stack.frames[entry..stack.frames.len() - 1].to_vec())
+            };
+            let known: Vec<_> = scene.stacks("perf.data").0.iter().filter_map(callers).collect();
+            let stacks = scene.stacks("");
+            let all = stacks.count(|it| it.has("touch") && it.leaf() != "touch");
+            let same = stacks.count(|it| {
+                it.has("touch;asm_exc_page_fault") && known.contains(&callers(it).unwrap())
+            });
+            assert!(all >= 100, "{stacks:#?}");
+            assert_share("the same", same, all as f64, 0.9..=1.0);
         },
     },
     Case {

@@ -50,15 +50,30 @@ pub fn kernel_layout() -> Result<KernelLayout> {
     read(layout)
 }
 
-/// What is not to be had is all zeros. So are the areas where kins are told, as the recorder must then
-/// see a spill of each process.
-pub fn sampler_layouts(tells_kins: bool) -> Result<(KernelLayout, KinLayout, AreaLayout)> {
+/// What is not to be had is all zeros.
+pub struct Layouts {
+    pub kernel: KernelLayout,
+    pub kin: KinLayout,
+    pub areas: AreaLayout,
+    pub has_known_orc: bool,
+}
+
+/// There are no areas where kins are told, as the recorder must then see a spill of each process.
+pub fn sampler_layouts(tells_kins: bool) -> Result<Layouts> {
     read(|btf| {
         let (kin, areas) = match tells_kins {
             true => (kin_layout(btf).unwrap_or_default(), AreaLayout::default()),
             false => (KinLayout::default(), area_layout(btf).unwrap_or_default()),
         };
-        Ok((layout(btf)?, kin, areas))
+        Ok(Layouts { kernel: layout(btf)?, kin, areas, has_known_orc: has_known_orc(btf) })
+    })
+}
+
+/// `signal` came with Linux 6.3. Before 6.2, to find the tables by name would be slow, too.
+fn has_known_orc(btf: &Btf<'_>) -> bool {
+    let members = [("sp_offset", 0), ("sp_reg", 4), ("bp_reg", 4), ("type", 5), ("signal", 5)];
+    btf.find_struct("orc_entry").is_ok_and(|entry| {
+        members.iter().all(|(name, offset)| btf.offset(entry, name).is_ok_and(|it| it == *offset))
     })
 }
 
@@ -75,6 +90,7 @@ fn area_layout(btf: &Btf<'_>) -> Result<AreaLayout> {
         mm_lock_seq: offset("mm_struct", "mm_lock_seq")?,
         area_start,
         area_mm: btf.offset(area, "vm_mm")?,
+        area_lock_seq: btf.offset(area, "vm_lock_seq")?,
         area_flags: btf.offset(area, "vm_flags")?,
         area_pgoff: btf.offset(area, "vm_pgoff")?,
         area_file: btf.offset(area, "vm_file")?,
@@ -87,6 +103,7 @@ fn area_layout(btf: &Btf<'_>) -> Result<AreaLayout> {
         inode_ctime_sec: btf.offset(inode, "i_ctime_sec")?,
         inode_ctime_nsec: btf.offset(inode, "i_ctime_nsec")?,
         super_block_dev: offset("super_block", "s_dev")?,
+        _padding: 0,
     })
 }
 

@@ -2,6 +2,7 @@
 //! all of `/proc/kallsyms` takes it a twentieth of a second.
 
 use std::ffi::CStr;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use aya::Ebpf;
@@ -41,16 +42,24 @@ impl KernelLookup {
     /// As printk's `%pS` has it: `NAME+0xOFFSET/0xSIZE`, with ` [MODULE]` if it is in one, or just
     /// a number if it is in no symbol.
     pub fn text(&mut self, address: Address) -> Option<String> {
-        let (program, context) = (self.program.as_raw_fd(), &raw const address.0 as u64);
-        let mut run = Run { program, context_bytes: 8, context, ..Run::default() };
         // A run that fails must not leave the last answer standing.
         self.answer.write(0, &[0]);
-        // SAFETY: the kernel uses no more than the given sizes of the request and the context.
-        let status = unsafe {
-            libc::syscall(libc::SYS_bpf, BPF_PROG_TEST_RUN, &raw mut run, size_of::<Run>())
-        };
+        run_by_hand(&self.program, &mut [address.0]).ok()?;
         let words: [u64; SYMBOL_BYTES / 8] = self.answer.read(0);
         let text = CStr::from_bytes_until_nul(bytemuck::bytes_of(&words)).ok()?;
-        (status == 0).then(|| text.to_string_lossy().into_owned())
+        Some(text.to_string_lossy().into_owned())
     }
+}
+
+pub(super) fn run_by_hand(program: &OwnedFd, context: &mut [u64]) -> io::Result<()> {
+    let mut run = Run {
+        program: program.as_raw_fd(),
+        context_bytes: size_of_val(context) as u32,
+        context: context.as_mut_ptr() as u64,
+        ..Run::default()
+    };
+    // SAFETY: the kernel uses no more than the given sizes of the request and the context.
+    let status =
+        unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_TEST_RUN, &raw mut run, size_of::<Run>()) };
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

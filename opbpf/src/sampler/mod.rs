@@ -11,6 +11,7 @@ mod events;
 mod loader;
 mod lookup;
 mod meter;
+mod orc;
 mod passers;
 mod plain;
 mod plan;

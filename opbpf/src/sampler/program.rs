@@ -21,7 +21,7 @@ use super::plan::Sampled;
 use super::tap::Observed;
 use super::variants::{self, Variants};
 use super::{
-    Config, CountTables, KernelLookup, Ring, SharedWords, TargetSet, btf, loader, preflight,
+    Config, CountTables, KernelLookup, Ring, SharedWords, TargetSet, btf, loader, orc, preflight,
 };
 use crate::perf::{Builder, Counter};
 use crate::target::CpuList;
@@ -124,7 +124,7 @@ impl Program {
         let ring_bytes = (config.limits.ring_bytes)
             .unwrap_or((config.cpus.len() as u32).clamp(2, 32) << 22)
             .next_power_of_two();
-        let (layout, kin, areas) = btf::sampler_layouts(config.tells_kins)?;
+        let layouts = btf::sampler_layouts(config.tells_kins)?;
         let settings = Settings {
             seed: fastrand::u64(..),
             spill_limit_bytes: u64::from(ring_bytes - ring_bytes / 4),
@@ -132,15 +132,16 @@ impl Program {
             off_cpu_event: off_cpu_event.unwrap_or(0).into(),
             scheduler_start: scheduler.start,
             scheduler_end: scheduler.end,
+            orc: layouts.has_known_orc.then(orc::find).flatten().unwrap_or_default(),
             scope: config.scope,
             pid_namespace: pid_namespace()?,
             table_entries,
             kernel_frames: preflight::sysctl("perf_event_max_stack")
                 .map_or(MAX_KERNEL_FRAMES, |limit| MAX_KERNEL_FRAMES.min(limit as usize))
                 as u32,
-            layout,
-            kin,
-            areas,
+            layout: layouts.kernel,
+            kin: layouts.kin,
+            areas: layouts.areas,
         };
         let all_entries =
             table_entries.checked_mul(2 * lanes).context("the tables are too large")?;

@@ -44,6 +44,7 @@ impl Registers {
     pub const USER_WORDS: usize = 21;
     /// The code segment of a 32-bit program, whose system calls have other numbers.
     const NARROW_CODE: u16 = 0x23;
+    pub const INDEX_OF_RBP: usize = 4;
     const INDEX_OF_RCX: usize = 11;
     /// Digit N from the right is the index in `general` of DWARF register N. rsp has none.
     const INDEXES: u64 = 0x0123_6789_04ed_5bca;
