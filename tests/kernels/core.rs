@@ -13,6 +13,12 @@ fn check_split(scene: &Scene, run: &Finished) {
     scene.totals().assert_whole(0.98);
 }
 
+/// Those of the page faults and the `munmap` of `faults.c`.
+fn kernel_frames(stack: &Stack) -> Option<&[String]> {
+    let last = stack.frames.iter().rposition(|it| it == "touch" || it == "munmap")?;
+    Some(&stack.frames[last + 1..]).filter(|it| !it.is_empty())
+}
+
 pub(super) const CASES: &[Case] = &[
     Case {
         name: "two functions have their shares",
@@ -159,23 +165,17 @@ pub(super) const CASES: &[Case] = &[
     Case {
         name: "kernel frames are those that the kernel's own unwinder gives the perf engine",
         programs: &[("faults", "faults.c")],
-        script: "opbpf record --engine bpf -F 4999 -- sh -c './faults 1; ./faults 1'
-                 opbpf record --engine perf --stack-size 4K -F 4999 -o perf.data -- \
-                 sh -c './faults 1; ./faults 1; ./faults 1'",
+        script: "record() { opbpf record -F 4999 $1 -- sh -c \"for run in $2; do ./faults 1; done\"; }
+                 record '--engine bpf' '1 2'
+                 record '--engine perf --stack-size 4K -o perf.data' '1 2 3 4 5 6'",
         check: |scene, _| {
-            // The leaves are too many for each to be met twice.
-            let callers = |stack: &Stack| {
-                let entry = stack.frames.iter().position(|it| it == "asm_exc_page_fault")?;
-                Some(stack.frames[entry..stack.frames.len() - 1].to_vec())
-            };
-            let known: Vec<_> = scene.stacks("perf.data").0.iter().filter_map(callers).collect();
-            let stacks = scene.stacks("");
-            let all = stacks.count(|it| it.has("touch") && it.leaf() != "touch");
-            let same = stacks.count(|it| {
-                it.has("touch;asm_exc_page_fault") && known.contains(&callers(it).unwrap())
-            });
-            assert!(all >= 100, "{stacks:#?}");
-            assert_share("the same", same, all as f64, 0.9..=1.0);
+            let (stacks, truth) = (scene.stacks(""), scene.stacks("perf.data"));
+            let known: Vec<_> = truth.0.iter().filter_map(kernel_frames).collect();
+            let all = stacks.count(|it| kernel_frames(it).is_some());
+            let same = stacks.count(|it| kernel_frames(it).is_some_and(|it| known.contains(&it)));
+            assert!(all >= 50, "{stacks:#?}");
+            // Some stacks are too rare to be in both. In a guest, 45 samples are under 3%.
+            assert_share("the same", same, all as f64, (1.0 - 45.0 / all as f64).max(0.8)..=1.0);
         },
     },
     Case {

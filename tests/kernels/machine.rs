@@ -1,7 +1,7 @@
 //! The cases that need a whole machine, and so run only in guests.
 
 use super::Case;
-use crate::support::{Finished, Scene, assert_share, due, rows, sum};
+use crate::support::{Finished, Scene, Stack, assert_share, due, rows, sum};
 
 /// `function` must have samples, all of them whole and on `cpu`.
 fn assert_is_on(scene: &Scene, run: &Finished, function: &str, cpu: u32) {
@@ -82,6 +82,39 @@ pub(super) const CASES: &[Case] = &[
                 let inside = sum(&report, "total", "container", format!("{id:064}"));
                 assert!(rows(&report).len() == 1 && inside > 20, "{report}");
             }
+        },
+    },
+    Case {
+        name: "from Linux 6.3 on, the sampler finds kernel frames without the kernel's unwinder",
+        programs: &[("faults", "faults.c")],
+        // The kernel's unwinder is limited to the leaf, and the recorder does not learn of that.
+        script: "limit=/proc/sys/kernel/perf_event_max_stack; cat $limit >usual
+                 set_limit() { until echo $1 >$limit; do sleep 0.1; done; }
+                 set_limit 1
+                 unshare -m sh -c \"mount --bind usual $limit && opbpf record --engine bpf --no-debug-info -- ./faults 1\"
+                 set_limit $(cat usual)",
+        check: |scene, _| {
+            let stacks = scene.stacks("");
+            let all = stacks.count(|it| it.has("touch") && it.leaf() != "touch");
+            let walked = stacks.whole_with("touch;asm_exc_page_fault;exc_page_fault");
+            let is_old = scene.json("")["recording"]["kernel"].as_str().unwrap().starts_with("6.1.");
+            assert_share("walked", walked, all as f64, if is_old { 0.0..=0.0 } else { 0.8..=1.0 });
+        },
+    },
+    Case {
+        name: "tracers that replace return addresses take no kernel frame away",
+        programs: &[("faults", "faults.c")],
+        script: "mount -t tracefs none /sys/kernel/tracing; at=/sys/kernel/tracing
+                 echo handle_mm_fault >$at/set_ftrace_filter; echo function_graph >$at/current_tracer
+                 echo 'r:hook __handle_mm_fault' >$at/kprobe_events; echo 1 >$at/events/kprobes/enable
+                 opbpf record --engine bpf --no-debug-info -- ./faults 1
+                 echo 0 >$at/events/kprobes/enable; echo nop >$at/current_tracer",
+        check: |scene, _| {
+            let calls = "exc_page_fault;do_user_addr_fault;handle_mm_fault;__handle_mm_fault";
+            let stacks = scene.stacks("");
+            let callees = ["__mem_cgroup_charge", "clear_page_rep"];
+            let inner = |it: &Stack| it.has("touch") && callees.iter().any(|name| it.has(name));
+            assert!(stacks.count(inner) > 0 && stacks.count(|it| inner(it) && !it.has(calls)) == 0, "{stacks:#?}");
         },
     },
     Case {
