@@ -102,6 +102,12 @@ const NATIVE_FIGURES: &[Figure<Round>] = &[
     shown("... with the BPF programs', as a ratio", |it| {
         (it.fixed_s + it.bpf_s) / it.perf_dwarf.cpu_s()
     }),
+    shown("CPU of the dwarf mode, if `perf script` names inlined functions too (s)", |it| {
+        it.perf_dwarf.recorder.cpu_s + it.perf_inlines_s
+    }),
+    shown("... opbpf's three as a ratio", |it| {
+        (it.opbpf.cpu_s() + it.bpf_s) / (it.perf_dwarf.recorder.cpu_s + it.perf_inlines_s)
+    }),
     shown("CPU of `perf record -g` and `perf script` (s)", |it| it.perf_g.cpu_s()),
     judged(
         "... opbpf's three as a ratio",

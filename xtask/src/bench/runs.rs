@@ -42,6 +42,8 @@ pub struct Round {
     /// Likewise, of a later one with [`PLAIN`].
     pub plain: Usage,
     pub perf_dwarf: Profiled,
+    /// The CPU time of a plain `perf script` on that, which has `addr2line` find inlined functions.
+    pub perf_inlines_s: f64,
     pub perf_g: Profiled,
     /// The CPU time of a recording of nothing.
     pub fixed_s: f64,
@@ -112,12 +114,13 @@ impl Bench {
             opbpf: Profiled {
                 recorder,
                 report_s: self.folded_s()?,
-                file_mb: self.take_file_mb("opbpf.data")?,
+                file_mb: self.file_mb("opbpf.data")?,
             },
             first,
             plain,
             warm_share: self.warm_share()?,
             perf_dwarf: self.perf("--call-graph=dwarf")?,
+            perf_inlines_s: usage::with_orphans_s(self.command("perf").arg("script"))?,
             perf_g: self.perf("-g")?,
             fixed_s: self.fixed_s()?,
             opbpf_true_s: self.start_up_s(&self.opbpf.display().to_string())?,
@@ -206,13 +209,14 @@ impl Bench {
     }
 
     fn perf(&self, call_graph: &str) -> Result<Profiled> {
+        // perf would keep the last one under another name.
+        fs::remove_file(self.folder.path().join("perf.data")).ok();
         let mut recorder = self.command("perf");
         recorder.args(["record", "--output=perf.data", "--event=cpu-clock", call_graph]);
         recorder.args(["-F", &FREQUENCY_HZ.to_string(), "--"]);
         let recorder = usage::wait(recorder.args(&self.python).stdout(Stdio::piped()).spawn()?)?;
-        // Looking up inlined functions would take perf a little longer.
         let report = usage::wait(self.command("perf").args(["script", "--no-inline"]).spawn()?)?;
-        Ok(Profiled { recorder, report_s: report.cpu_s, file_mb: self.take_file_mb("perf.data")? })
+        Ok(Profiled { recorder, report_s: report.cpu_s, file_mb: self.file_mb("perf.data")? })
     }
 
     fn fixed_s(&self) -> Result<f64> {
@@ -235,11 +239,8 @@ impl Bench {
         Ok(median(&mut seconds))
     }
 
-    fn take_file_mb(&self, name: &str) -> Result<f64> {
-        let path = self.folder.path().join(name);
-        let bytes = fs::metadata(&path)?.len();
-        fs::remove_file(path)?;
-        Ok(bytes as f64 / 1e6)
+    fn file_mb(&self, name: &str) -> Result<f64> {
+        Ok(fs::metadata(self.folder.path().join(name))?.len() as f64 / 1e6)
     }
 }
 
