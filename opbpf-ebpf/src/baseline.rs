@@ -38,8 +38,8 @@ fn frame_pointers(context: PerfEventContext) -> u32 {
     0
 }
 
-/// The floor of every profiler that has whole stacks without frame pointers: it takes the kernel's
-/// frames, and reads the innermost 4 KiB of the user stack.
+/// What a profiler without frame pointers does before it unwinds: it asks the kernel for its frames,
+/// and reads the innermost 4 KiB of the user stack.
 #[perf_event]
 fn read_stack(context: PerfEventContext) -> u32 {
     let (Some(frames), Some(stack)) = (FRAMES.get_ptr_mut(0), STACK.get_ptr_mut(0)) else {
