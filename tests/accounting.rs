@@ -120,7 +120,9 @@ fn a_stopped_recorder_holds_nothing_up_and_still_balances() {
 #[test]
 fn samples_that_the_kernel_never_delivers_are_estimated() {
     let scene = Scene::new();
-    let run = scene.compile("map_calls", "map_calls.c").run("opbpf record -F 1999 -- ./map_calls");
+    scene.compile("map_calls", "map_calls.c");
+    // A move within a slice would share its missing runs with whatever else had either CPU.
+    let run = scene.run("opbpf record -F 1999 -- taskset -c 0 ./map_calls");
     let totals = scene.totals();
     let (all_due, undelivered) =
         (due(run.told("cpu_ns"), 1999), totals.json["undelivered"].as_u64().unwrap());
