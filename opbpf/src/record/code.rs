@@ -118,8 +118,13 @@ impl HotCode {
         candidate.samples[event] += leaf.samples;
         candidate.idle_slices = 0;
         candidate.frames.insert(leaf.frame, leaf.address);
-        !candidate.was_listed
-            && key.hotness().is_reached(candidate.samples[event], self.totals[event])
+        let samples = candidate.samples[event];
+        !candidate.was_listed && self.is_hot(key, leaf.event, samples)
+    }
+
+    /// Whether `samples` of `event` are enough so far.
+    pub fn is_hot(&self, key: Key, event: u32, samples: u64) -> bool {
+        key.hotness().is_reached(samples, self.totals[event as usize])
     }
 
     /// `None` says that there will be none.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::UNIX_EPOCH;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::builder::Builder;
 use super::code::{HotCode, Key, Leaf};
@@ -112,16 +112,23 @@ impl FileFrames {
     }
 
     fn list(&mut self, code: &mut HotCode) -> Vec<Unlined> {
+        let place = |(&(offset, event), &(frame, samples))| {
+            let key = Key::Native(self.serial, self.symbols.function_at(offset)?.start.0);
+            let ElfAddress(address) = self.symbols.address_of(offset)?;
+            Some((key, offset, Leaf { frame, address, event, samples }))
+        };
+        let leaves: Vec<(Key, FileOffset, Leaf)> = self.leaves.iter().filter_map(place).collect();
+        let mut sums: HashMap<(Key, u32), u64> = HashMap::default();
+        for (key, _, leaf) in &leaves {
+            *sums.entry((*key, leaf.event)).or_default() += leaf.samples;
+        }
+        // These were its last samples, so a function that is not hot now never will be.
+        sums.retain(|&(key, event), samples| code.is_hot(key, event, *samples));
+        let wanted: HashSet<Key> = sums.into_keys().map(|(key, _)| key).collect();
         let mut hot = HashMap::default();
-        for (&(offset, event), &(frame, samples)) in &self.leaves {
-            let function = self.symbols.function_at(offset);
-            if let Some((function, ElfAddress(address))) =
-                function.zip(self.symbols.address_of(offset))
-            {
-                let key = Key::Native(self.serial, function.start.0);
-                if code.add(key, Leaf { frame, address, event, samples }) {
-                    hot.insert(key, offset);
-                }
+        for (key, offset, leaf) in leaves {
+            if wanted.contains(&key) && code.add(key, leaf) {
+                hot.insert(key, offset);
             }
         }
         let list = |(key, offset): (Key, FileOffset)| {

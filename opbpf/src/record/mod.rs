@@ -7,6 +7,7 @@ mod collector;
 mod file_frames;
 mod fileless;
 mod frames;
+mod heap;
 mod inbox;
 mod kernel_frames;
 mod kins;

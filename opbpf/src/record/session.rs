@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, ensure};
 
 use super::collector::{Collector, Ending};
+use super::heap::Heap;
 use super::output::Output;
 use super::sink::{self, Sink};
 use super::writer::{self, Heading, Work, Written};
@@ -25,7 +26,8 @@ use crate::units::{Pid, Time};
 
 /// A recording that has started. It takes over SIGINT, SIGTERM and SIGHUP, which end it, and
 /// SIGUSR1 and SIGUSR2, which pause and resume it; so start it before any other thread. It
-/// also tells glibc to keep up to 8 MiB of freed heap, for the whole process.
+/// also tells glibc to keep up to 8 MiB of freed heap, and trims the heap twice a minute, for the
+/// whole process.
 pub struct Session {
     options: Options,
     target: Running,
@@ -36,6 +38,7 @@ pub struct Session {
     is_sampling: bool,
     /// The length of each profile, if there are several.
     interval: Option<Duration>,
+    heap: Option<Heap>,
 }
 
 enum Destination {
@@ -76,9 +79,8 @@ impl Session {
         let found = options.target.find()?;
         let signals = Signals::take_over()?;
         raise_limits();
-        if !matches!(destination, Destination::Intervals(..)) {
-            keep_heap_between_slices();
-        }
+        let is_rotating = matches!(destination, Destination::Intervals(..));
+        let heap = (!is_rotating).then(|| Heap::keep_between_slices(called));
         // From the first sample on, the ring fills while this thread waits for a CPU. Among hundreds
         // of busy threads one such wait is half a second, and setting up would take many.
         priority::raise();
@@ -94,7 +96,7 @@ impl Session {
             events: &options.events,
             frequency_hz: options.frequency_hz,
             off_cpu: options.off_cpu,
-            tells_kins: matches!(destination, Destination::Intervals(..)),
+            tells_kins: is_rotating,
             expects_java: expects_java(&options.target),
             slice_ns: options.slice.as_nanos().try_into().unwrap_or(u64::MAX),
             limits: options.limits,
@@ -152,6 +154,7 @@ impl Session {
             start,
             is_sampling,
             interval,
+            heap,
         })
     }
 
@@ -235,6 +238,7 @@ impl Session {
                     slice_end = slice_end.plus(self.options.slice);
                 }
                 is_writing &= self.writer.send(Work::Slice(slice.into()));
+                self.heap.iter_mut().for_each(|heap| heap.trim_if_due(now));
                 tell(Progress::Sampled { elapsed: now.since(self.start), samples });
             }
             if is_over || !is_writing {
@@ -257,16 +261,6 @@ impl Session {
                 return Err(std::io::Error::other("a write to it does not return"));
             }
         }
-    }
-}
-
-/// glibc would give the buffers of each slice back to the kernel, and fault them in again for the next.
-fn keep_heap_between_slices() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: they only set parameters of the allocator.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
 
