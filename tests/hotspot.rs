@@ -6,7 +6,8 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    Scene, Stacks, assert_share, assert_split, due, fetched, line_with, rows, sum, with_own_tmp,
+    Scene, Stacks, assert_share, assert_split, due, fetched, line_with, rows, sum, undisturbed,
+    with_own_tmp,
 };
 
 const JDKS: [u32; 5] = [8, 11, 17, 21, 25];
@@ -98,7 +99,8 @@ fn a_launched_jvm_has_signatures_inlined_methods_and_lines_and_says_when_those_a
 fn a_jvm_that_a_script_starts_loses_nothing_while_its_sampler_is_loaded() {
     for jdk in JDKS {
         let scene = Scene::new();
-        let run = scene.run(&format!("opbpf record -F 6997 -- env {} Split 600", java(jdk)));
+        let line = format!("opbpf record -F 6997 -- env {} Split 600", java(jdk));
+        let run = undisturbed(|| scene.run(&line));
         let (found, totals) =
             (scene.stacks("").whole_with("Split.main;Split.heavy"), scene.totals());
         assert_share("heavy", found, due(run.told("heavy_ns"), 6997), 0.95..=1.15);
@@ -111,11 +113,14 @@ fn a_jvm_that_a_script_starts_loses_nothing_while_its_sampler_is_loaded() {
 fn a_jvm_that_starts_during_a_pause_has_its_sampler_at_the_end_of_that() {
     let scene = Scene::new();
     let line = format!("opbpf record --paused -F 6997 -- env {} Split 600 wait", java(21));
-    let mut recorder = scene.start(&line).with_number("ready");
-    recorder.signal(Signal::SIGUSR2);
-    recorder.await_message("opbpf: resumed");
-    recorder.type_in("\n");
-    let (run, totals) = (recorder.finish().succeeded(), scene.totals());
+    let run = undisturbed(|| {
+        let mut recorder = scene.start(&line).with_number("ready");
+        recorder.signal(Signal::SIGUSR2);
+        recorder.await_message("opbpf: resumed");
+        recorder.type_in("\n");
+        recorder.finish().succeeded()
+    });
+    let totals = scene.totals();
     let found = scene.stacks("").whole_with("Split.main;Split.heavy");
     assert_share("heavy", found, due(run.told("heavy_ns"), 6997), 0.95..=1.15);
     assert_share("spilled", totals.spilled, totals.taken as f64, 0.0..=0.1);
@@ -231,7 +236,8 @@ fn a_jvm_in_a_container_is_read_too() {
         "mkdir /tmp/jdk && mount --bind {0} /tmp/jdk && unshare --pid --fork --mount-proc /tmp/jdk/jdk21/bin/java -cp /tmp/jdk/classes Split 1000",
         runtimes()
     );
-    let run = scene.run(&format!("opbpf record -F 4999 -- {}", with_own_tmp(&inside)));
+    let line = format!("opbpf record -F 4999 -- {}", with_own_tmp(&inside));
+    let run = undisturbed(|| scene.run(&line));
     let found = scene
         .stacks("")
         .count(|it| it.thread == "main" && it.is_whole() && it.has("Split.main;Split.heavy"));
