@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Scene, Stack, assert_share, due, undisturbed};
+use crate::support::{Scene, Stack, assert_share, due};
 
 /// Whether a stack of `many_stacks` has the leaf that its callers call for.
 fn is_consistent(stack: &Stack) -> bool {
@@ -15,7 +15,7 @@ fn record_many_stacks(options: &str) -> (Scene, String) {
     let scene = Scene::new();
     scene.compile("many_stacks", "many_stacks.c");
     let line = format!("opbpf record -F 4999 {options} -- ./many_stacks 1500");
-    let run = undisturbed(|| scene.run(&line));
+    let run = scene.undisturbed(|| scene.run(&line));
     assert_share("taken", scene.totals().taken, due(run.told("cpu_ns"), 4999), 0.97..=1.03);
     for stack in
         scene.stacks("").0.iter().filter(|it| it.is_whole() && (it.has("odd") || it.has("even")))

@@ -6,8 +6,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    Scene, Stacks, assert_share, assert_split, due, fetched, line_with, rows, sum, undisturbed,
-    with_own_tmp,
+    Scene, Stacks, assert_share, assert_split, due, fetched, line_with, rows, sum, with_own_tmp,
 };
 
 const JDKS: [u32; 5] = [8, 11, 17, 21, 25];
@@ -100,7 +99,7 @@ fn a_jvm_that_a_script_starts_loses_nothing_while_its_sampler_is_loaded() {
     for jdk in JDKS {
         let scene = Scene::new();
         let line = format!("opbpf record -F 6997 -- env {} Split 600", java(jdk));
-        let run = undisturbed(|| scene.run(&line));
+        let run = scene.undisturbed(|| scene.run(&line));
         let (found, totals) =
             (scene.stacks("").whole_with("Split.main;Split.heavy"), scene.totals());
         assert_share("heavy", found, due(run.told("heavy_ns"), 6997), 0.95..=1.15);
@@ -113,7 +112,7 @@ fn a_jvm_that_a_script_starts_loses_nothing_while_its_sampler_is_loaded() {
 fn a_jvm_that_starts_during_a_pause_has_its_sampler_at_the_end_of_that() {
     let scene = Scene::new();
     let line = format!("opbpf record --paused -F 6997 -- env {} Split 600 wait", java(21));
-    let run = undisturbed(|| {
+    let run = scene.undisturbed(|| {
         let mut recorder = scene.start(&line).with_number("ready");
         recorder.signal(Signal::SIGUSR2);
         recorder.await_message("opbpf: resumed");
@@ -237,7 +236,7 @@ fn a_jvm_in_a_container_is_read_too() {
         runtimes()
     );
     let line = format!("opbpf record -F 4999 -- {}", with_own_tmp(&inside));
-    let run = undisturbed(|| scene.run(&line));
+    let run = scene.undisturbed(|| scene.run(&line));
     let found = scene
         .stacks("")
         .count(|it| it.thread == "main" && it.is_whole() && it.has("Split.main;Split.heavy"));

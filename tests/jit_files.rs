@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::support::{
-    Running, Scene, assert_share, assert_split, due, fetched, rows, sum, undisturbed, with_own_tmp,
+    Running, Scene, assert_share, assert_split, due, fetched, rows, sum, with_own_tmp,
 };
 
 #[test]
@@ -67,7 +67,7 @@ fn a_jitdump_has_moves_lines_and_unwinding_rules_and_survives_a_damaged_record()
 fn code_whose_mapping_is_split_protected_or_moved_loses_no_sample() {
     let scene = Scene::new();
     scene.compile("jit", "jit.c");
-    let run = undisturbed(|| scene.run(&with_own_tmp("opbpf record -F 3989 -- ./jit areas")));
+    let run = scene.undisturbed(|| scene.run(&with_own_tmp("opbpf record -F 3989 -- ./jit areas")));
     let stacks = scene.stacks("");
     for (name, ns) in [
         ("protected", run.told("protected") + run.told("split")),

@@ -50,20 +50,6 @@ pub fn assert_share(what: &str, part: u64, whole: f64, allowed: std::ops::RangeI
     );
 }
 
-/// For a short recording at a high rate. In some seconds, a host stalls its guest so often that
-/// several percent of the timers never fire. So it is made up to twice more while the recorder says
-/// that. The last one is judged as it is.
-pub fn undisturbed(mut record: impl FnMut() -> Finished) -> Finished {
-    for _ in 0..2 {
-        let run = record();
-        if !run.stderr.contains("the kernel did not deliver") {
-            return run;
-        }
-        println!("recording again, after: {}", run.stderr);
-    }
-    record()
-}
-
 /// The second is the recorder's cache, so that no test meets another's.
 pub struct Scene(TempDir, TempDir);
 
@@ -128,6 +114,21 @@ impl Scene {
     #[track_caller]
     pub fn run(&self, line: &str) -> Finished {
         self.try_run(line).succeeded()
+    }
+
+    /// For a short recording at a high rate. In some seconds, a host stalls its guest so often that
+    /// several percent of the timers never fire. So it is made up to twice more while the recorder
+    /// says that, each time with an empty cache. The last one is judged as it is.
+    pub fn undisturbed(&self, mut record: impl FnMut() -> Finished) -> Finished {
+        for _ in 0..2 {
+            let run = record();
+            if !run.stderr.contains("the kernel did not deliver") {
+                return run;
+            }
+            println!("recording again, after: {}", run.stderr);
+            fs::remove_dir_all(self.cache()).ok();
+        }
+        record()
     }
 
     /// Compiles a workload as a distribution would: optimized, and without frame pointers.
