@@ -185,14 +185,19 @@ impl<R: Read> Frames<R> {
 
     /// Moves past a frame of `bytes` that unpacks to `size`, unless it is damaged.
     fn take_frame(&mut self, bytes: usize, size: u64) -> Option<Piece> {
-        let allowance = self.allowance + ALLOWANCE_PER_BYTE * bytes as u64;
+        let earned = ALLOWANCE_PER_BYTE * bytes as u64;
+        let allowance = self.allowance + earned;
         let mut piece = Piece::Oversized;
         if size <= allowance {
             let mut encoded = Vec::new();
             encoded.try_reserve_exact(size as usize).ok()?;
             let frame = &self.window[self.start..][..bytes];
             self.decompressor.decompress_to_buffer(frame, &mut encoded).ok()?;
-            let weight = weight::of_record(&encoded, allowance)?.max(size);
+            // Most records pack so little that they leave a surplus, whatever they hold.
+            let weight = match size * weight::MOST_PER_BYTE {
+                most if most <= earned / 2 => most,
+                _ => weight::of_record(&encoded, allowance)?.max(size),
+            };
             if let Some(left) = allowance.checked_sub(weight) {
                 piece = Piece::Record(Record::decode(encoded.as_slice()).ok()?.into());
                 self.allowance = left;

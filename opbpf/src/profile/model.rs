@@ -152,6 +152,7 @@ impl Profile {
         profile.samples.reserve(1 << 16);
         profile.stacks.0.reserve(1 << 16);
         profile.frames.0.reserve(1 << 14);
+        profile.first_stacks.reserve(1 << 14);
         let (mut damaged_bytes, mut oversized, mut is_abandoned) = (0, 0, false);
         let (mut is_complete, mut misfit) = (false, None);
         file::read(input, |piece| match piece {

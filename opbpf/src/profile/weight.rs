@@ -7,6 +7,8 @@ const MESSAGE_BYTES: u64 = 256;
 const TEXT_BYTES: u64 = 32;
 /// In a list, a number takes at least one byte.
 const NUMBER_BYTES: u64 = 24;
+/// Of a record that is all empty messages.
+pub const MOST_PER_BYTE: u64 = MESSAGE_BYTES / 2;
 
 /// The fields of a message in `format.rs` that are no text and no single number, by their tags.
 struct Shape {

@@ -136,7 +136,7 @@ impl FileFrames {
             code.set_listing(key, Some(listing), start.0);
             let kept = code.listing(key)?;
             self.symbols.name_targets(kept);
-            let addresses = kept.elf_addresses();
+            let addresses = self.unplaced.is_some().then(|| kept.elf_addresses())?;
             Some(Unlined { key, name: self.symbols.name(offset), addresses })
         };
         hot.into_iter().filter_map(list).collect()

@@ -282,7 +282,7 @@ fn paths<'a>(
     event: usize,
     groups: &mut Distinct<Group<'a>>,
 ) -> Vec<Path> {
-    let mut paths: Vec<Path> = Vec::new();
+    let mut paths: Vec<Path> = Vec::with_capacity(profile.stack_count().min(profile.samples.len()));
     // Most stacks have one group, so the table is only for the others.
     let mut of_stacks = vec![u32::MAX; profile.stack_count()];
     let mut others: HashMap<(u32, u32), u32> = HashMap::default();

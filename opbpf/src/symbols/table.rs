@@ -99,9 +99,9 @@ impl SymbolTable {
         let foreign = self.symbols.split_off(own);
         self.symbols.sort_unstable_by_key(|symbol| symbol.addresses.start);
         let is_sound = |symbol: &Symbol| {
-            let name = str::from_utf8(name_of(&self.string_tables, symbol));
-            name.is_ok_and(|name| !name.is_empty() && !name.contains(char::is_control))
-                && self.holder(symbol.addresses.start).is_none()
+            self.holder(symbol.addresses.start).is_none()
+                && str::from_utf8(name_of(&self.string_tables, symbol))
+                    .is_ok_and(|name| !name.is_empty() && !name.contains(char::is_control))
         };
         let sound = foreign.into_iter().filter(is_sound).collect::<Vec<_>>();
         self.symbols.extend(sound);

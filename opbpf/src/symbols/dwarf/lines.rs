@@ -19,13 +19,18 @@ pub struct Row {
 pub fn rows(unit: &Unit, wanted: Wanted<'_>) -> gimli::Result<Vec<Row>> {
     let Some(program) = unit.line_program.clone() else { return Ok(Vec::new()) };
     let (mut rows, mut found) = (program.rows(), Vec::new());
-    let (mut previous, mut is_discarded) = (None, false);
+    let mut previous: Option<(u64, u64, u32)> = None;
+    let mut is_discarded = false;
+    // Most rows lie between the same two wanted addresses as the one before.
+    let mut gap = 0..0;
     while let Some((_, row)) = rows.next_row()? {
         match previous {
             None => is_discarded = row.address() < wanted.first_code,
             Some(_) if is_discarded => {}
+            Some((start, ..)) if gap.start <= start && row.address() <= gap.end => {}
             Some((start, file, line)) => {
                 let covered = wanted.within(start, row.address());
+                gap = row.address()..wanted.next_from(row.address());
                 found.extend(covered.map(|address_index| Row { address_index, file, line }));
             }
         }

@@ -47,6 +47,12 @@ impl Wanted<'_> {
             _ => 0..0,
         }
     }
+
+    /// The first that is at least `begin`, or else the highest address there is.
+    fn next_from(&self, begin: u64) -> u64 {
+        let first = self.addresses.partition_point(|it| *it < begin);
+        self.addresses.get(first).copied().unwrap_or(u64::MAX)
+    }
 }
 
 struct Reader<'a> {
