@@ -18,6 +18,41 @@ fn python_has_whole_stacks_and_few_spills() {
     assert_share("spilled", totals.spilled, totals.taken as f64, 0.0..=0.05);
 }
 
+#[test]
+fn unwind_memory_grows_with_the_tables_and_the_sampler_reads_all_of_it() {
+    let scene = Scene::new();
+    scene.compile("dense_rules", "dense_rules.c");
+    let banks_after = |command: &str| {
+        let script = format!("{command}; grep bpf-map /proc/$PPID/maps");
+        let maps = scene.run(&format!("opbpf record -F 1999 -- sh -c '{script}'")).stdout;
+        let is_bank = |line: &&str| {
+            let mut ends = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
+            ends.next().unwrap() + (1 << 20) == ends.next().unwrap()
+        };
+        maps.lines().filter(is_bank).count()
+    };
+    assert_eq!(banks_after("true"), 1);
+    // The second time, the tables come from the cache, all at once.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    for _ in 0..2 {
+        assert!((3..8).contains(&banks_after("./dense_rules 2000")));
+        let (totals, stacks) = (scene.totals(), scene.stacks(""));
+        for name in (0..6).map(|number| format!("dense_{number}")) {
+            stacks.assert_always(&name, &format!("main;{name}"), 300);
+        }
+        assert_share("spilled", totals.spilled, totals.taken as f64, 0.0..=0.1);
+    }
+}
+
+#[test]
+fn a_32_bit_command_stops_spilling_once_the_sampler_has_the_code_for_it() {
+    let scene = Scene::new();
+    scene.compile_with("gcc -m32", "deep", "deep.c").run("opbpf record -F 1999 -- ./deep 20 2000");
+    scene.stacks("").assert_always("leaf", &calls_of_depth(20), 3000);
+    let totals = scene.totals();
+    assert_share("spilled", totals.spilled, totals.taken as f64, 0.0..=0.15);
+}
+
 fn calls_of_depth(depth: usize) -> String {
     let levels: String = (0..depth).map(|level| format!("level_{};", level % 8)).collect();
     format!("main;{levels}leaf")

@@ -1,4 +1,4 @@
-//! The arena: one array of words in which the recorder publishes, and the sampler looks up, all
+//! The arena: the words in which the recorder publishes, and the sampler looks up, all
 //! that leads from a pid and an address to an unwind rule.
 //!
 //! ```text
@@ -10,14 +10,19 @@
 //! Spaces and their ranges belong to one process. Directories and chunks belong to a file, and all
 //! processes share them. Whatever is reachable is never rewritten, except that a directory entry
 //! changes once, from "not built". A *position* is an index into the arena; 0 means none.
+//!
+//! The arena is made of *banks*. A space with its ranges, a directory and a chunk each lie within one.
 
 use crate::hash;
 use crate::unwind::{Miss, PackedRule};
 
 /// Rows cover a file in chunks of this many address bits, each built when first needed.
 pub const CHUNK_BITS: u32 = 16;
+/// A bank has 1 MiB. In a virtual machine, free blocks of twice that size have often gone back to the
+/// host, and then take over ten times as long to clear.
+pub const BANK_WORDS: u32 = 1 << 17;
 /// The most code ranges that one space can list.
-pub const MAX_RANGES: u32 = 1 << 16;
+pub const MAX_RANGES: u32 = (BANK_WORDS - Space::WORDS) / Range::WORDS;
 /// A chunk's index leads to the rows of a stretch of this many address bits, which mostly lie in one
 /// line of the CPU's cache. Each line that a search misses costs as much as several frames.
 const STRETCH_BITS: u32 = 8;
@@ -29,9 +34,25 @@ const PROCESS_SET_BITS: u32 = 11;
 pub const PROCESS_SETS: usize = (1 << PROCESS_SET_BITS) + 1;
 pub const PROCESS_WAYS: usize = 8;
 
-/// Read access to the arena. Words past its end read as 0.
+/// Read access to the arena, or to one of its banks.
 pub trait Words {
     fn word(&self, position: u32) -> u64;
+}
+
+pub trait Banks {
+    type Bank: Words;
+
+    /// That of `position`, if it has been made.
+    fn bank(&self, position: u32) -> Option<&Self::Bank>;
+}
+
+/// An arena in one piece.
+impl<T: Words> Banks for T {
+    type Bank = Self;
+
+    fn bank(&self, _: u32) -> Option<&Self> {
+        Some(self)
+    }
 }
 
 /// Two 32-bit halves in a word, which one store can publish.
@@ -207,7 +228,7 @@ pub fn find_range(arena: &impl Words, space: u32, first: u64, last: u64) -> Opti
     if ranges == 0 {
         return None;
     }
-    let range = search::<{ MAX_RANGES.ilog2() }>(
+    let range = search::<{ MAX_RANGES.next_power_of_two().ilog2() }>(
         arena,
         space.wrapping_add(Space::WORDS),
         ranges,
@@ -226,7 +247,7 @@ pub fn find_rules(arena: &impl Words, space: u32, address: u64) -> Option<[u64; 
 
 /// The rule for `address` among encoded [`Rules`].
 #[inline(always)]
-pub fn rule_in(arena: &impl Words, rules: [u64; 2], address: u64) -> Result<PackedRule, Miss> {
+pub fn rule_in(arena: &impl Banks, rules: [u64; 2], address: u64) -> Result<PackedRule, Miss> {
     let [base_or_rule, directory] = rules;
     match split(directory) {
         (0, _) => Ok(PackedRule(base_or_rule)),
@@ -240,7 +261,7 @@ pub fn rule_in(arena: &impl Words, rules: [u64; 2], address: u64) -> Result<Pack
 /// The rule for the code at `offset` in a file.
 #[inline(always)]
 pub fn find_file_rule(
-    arena: &impl Words,
+    arena: &impl Banks,
     directory: Directory,
     offset: u64,
 ) -> Result<PackedRule, Miss> {
@@ -248,10 +269,12 @@ pub fn find_file_rule(
     if chunk >= u64::from(directory.chunks) {
         return Ok(PackedRule::NO_TABLE);
     }
-    let index = arena.word(directory.position.wrapping_add(chunk as u32)) as u32;
+    let entries = arena.bank(directory.position).ok_or(Miss::Table)?;
+    let index = entries.word(directory.position.wrapping_add(chunk as u32)) as u32;
     if index == 0 {
         return Err(Miss::Table);
     }
+    let arena = arena.bank(index).ok_or(Miss::Table)?;
     let stretch = u32::from(offset as u16) >> STRETCH_BITS;
     let entry = (arena.word(index.wrapping_add(stretch / 2)) >> (stretch % 2 * 32)) as u32;
     let first = index.wrapping_add(INDEX_WORDS + (entry & 0xffff));

@@ -18,7 +18,7 @@ pub type EntryIndex = [u32; 1 << INDEX_BITS];
 
 /// Unless `is_sent`, the frames of the sample are still in `scratch`.
 #[inline(always)]
-pub fn add<const JAVA: bool>(scratch: &mut Scratch, ledger: &mut Ledger, is_sent: bool) {
+pub fn add<const WHOLE: bool>(scratch: &mut Scratch, ledger: &mut Ledger, is_sent: bool) {
     if add_to_existing(scratch, ledger) {
         return;
     }
@@ -28,7 +28,9 @@ pub fn add<const JAVA: bool>(scratch: &mut Scratch, ledger: &mut Ledger, is_sent
         let key = &mut scratch.sample.key;
         (key.leaf, key.tid, key.tick) = (0, 0, 0);
         coarsen(scratch, Detail::PROCESS);
-    } else if !is_sent && scratch.sample.key.detail == Detail::CHAIN && !news::send::<JAVA>(scratch)
+    } else if !is_sent
+        && scratch.sample.key.detail == Detail::CHAIN
+        && !news::send::<WHOLE>(scratch)
     {
         coarsen(scratch, Detail::LEAF);
     } else {

@@ -1,10 +1,10 @@
-//! All state. The recorder sets the sizes given as 1 here, and reaches every array that it needs
+//! All state. The recorder sets the sizes given as 1 here, but that of a bank, and reaches every array that it needs
 //! through `mmap`: while a map system call runs, the kernel skips samples on that CPU.
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
-use aya_ebpf::btf_maps::{Array, CgroupArray, ProgramArray, RingBuf};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, CgroupArray, ProgramArray, RingBuf};
 use aya_ebpf::macros::btf_map;
-use opbpf_common::arena::{PROCESS_SETS, PROCESS_WAYS};
+use opbpf_common::arena::{BANK_WORDS, PROCESS_SETS, PROCESS_WAYS};
 use opbpf_common::blocks::{Block, Holder, Switch, WAYS};
 use opbpf_common::catalog::{self, SEED_SET};
 use opbpf_common::counts::{Entry, Lane, Turn};
@@ -41,7 +41,7 @@ macro_rules! setting {
 }
 pub(crate) use setting;
 
-/// Empty until a JVM appears: see `sample_native`.
+/// Empty until a JVM or a 32-bit program appears: see `sample_native`.
 #[btf_map]
 pub static SUCCESSOR: ProgramArray<1> = ProgramArray::new();
 
@@ -58,8 +58,9 @@ pub static PROCESSES: Shared<[u64; PROCESS_WAYS], PROCESS_SETS> = Array::new();
 #[btf_map]
 pub static CATALOG: Shared<[u64; catalog::WAYS], { SEED_SET as usize + 1 }> = Array::new();
 
+/// By bank.
 #[btf_map]
-pub static ARENA: Shared<u64, 1> = Array::new();
+pub static ARENA: ArrayOfMaps<Shared<[u64; BANK_WORDS as usize], 1>, 1> = ArrayOfMaps::new();
 
 #[btf_map]
 pub static TURN: Shared<Turn, 1> = Array::new();

@@ -16,9 +16,9 @@ const WAKES_IN_A_BURST: u64 = 32;
 
 /// Returns whether the recorder has the sample's chain now.
 #[inline(always)]
-pub fn send<const JAVA: bool>(scratch: &mut Scratch) -> bool {
+pub fn send<const WHOLE: bool>(scratch: &mut Scratch) -> bool {
     let has_chain = send_chain(scratch);
-    if JAVA && scratch.sample.jvm != 0 {
+    if WHOLE && scratch.sample.jvm != 0 {
         send_sighting(scratch);
     }
     has_chain

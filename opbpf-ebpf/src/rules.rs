@@ -1,6 +1,6 @@
 //! A CPU's cache from address to unwind rule.
 
-use opbpf_common::arena::{self, CommonCode};
+use opbpf_common::arena::{self, Banks, CommonCode};
 use opbpf_common::hash;
 use opbpf_common::unwind::{Miss, PackedRule};
 
@@ -88,7 +88,8 @@ fn search(scratch: &mut Scratch, address: u64) -> u64 {
         // Only the recorder can tell that an address of a young process is in no code.
         0 => return NO_TABLE,
         space => {
-            let Some(rules) = arena::find_rules(&Arena, space, address) else { return NO_MAPPING };
+            let Some(bank) = Arena.bank(space) else { return NO_TABLE };
+            let Some(rules) = arena::find_rules(bank, space, address) else { return NO_MAPPING };
             if is_common {
                 cache.know_common_code(rules);
             }

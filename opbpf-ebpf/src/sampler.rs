@@ -15,9 +15,8 @@ use opbpf_common::unwind::{End, Registers, is_kernel_address, x86_64};
 
 use crate::maps::{LANES, SCRATCH, SUCCESSOR, Scratch, TARGETS, TURN, setting};
 use crate::primitives::{atomic_fetch_add, finish_increment, now_ns, opaque};
-use crate::spaces::{self, Arena};
 use crate::task::{Current, Task};
-use crate::{count, kernel, kin, spill, targets, walk, young};
+use crate::{count, kernel, kin, spaces, spill, targets, walk, young};
 
 /// The sample in hand.
 #[repr(C)]
@@ -49,8 +48,8 @@ fn sample(context: PerfEventContext) -> u32 {
     0
 }
 
-/// The same without the code for Java, so the kernel takes far less time to check it. When a JVM
-/// appears, the recorder makes [`sample`] its successor, and no event misses a run.
+/// The same without the code for Java and for 32-bit programs, so the kernel takes far less time to
+/// check it. When one appears, the recorder makes [`sample`] its successor, and no event misses a run.
 #[perf_event]
 fn sample_native(context: PerfEventContext) -> u32 {
     // SAFETY: nothing is under way that a jump could leave undone.
@@ -86,7 +85,7 @@ pub fn in_lane(work: impl FnOnce(&mut Scratch, &mut Ledger)) {
 }
 
 #[inline(always)]
-fn take<const JAVA: bool>(context: &PerfEventContext, scratch: &mut Scratch, ledger: &mut Ledger) {
+fn take<const WHOLE: bool>(context: &PerfEventContext, scratch: &mut Scratch, ledger: &mut Ledger) {
     // SAFETY: this is the context of a perf event program. The verifier allows only whole-word
     // loads from it, which volatile ones stay.
     let (source, leaf, period) = unsafe {
@@ -115,10 +114,10 @@ fn take<const JAVA: bool>(context: &PerfEventContext, scratch: &mut Scratch, led
     describe(task, pid, sample);
     read_user_registers(context, source, task, sample);
     read_kernel_frames(context, source, scratch);
-    if finish_key::<JAVA>(scratch) {
+    if finish_key::<WHOLE>(scratch) {
         counters.spilled += 1;
     } else {
-        count::add::<JAVA>(scratch, ledger, false);
+        count::add::<WHOLE>(scratch, ledger, false);
     }
 }
 
@@ -131,8 +130,8 @@ pub fn is_sampled(task: Current, pid: u32) -> bool {
 
 /// Unwinds a sample that has its kernel frames, or else spills it. Returns whether it has spilled.
 #[inline(always)]
-pub fn finish_key<const JAVA: bool>(scratch: &mut Scratch) -> bool {
-    let end = unwind::<JAVA>(scratch);
+pub fn finish_key<const WHOLE: bool>(scratch: &mut Scratch) -> bool {
+    let end = unwind::<WHOLE>(scratch);
     let key = &mut scratch.sample.key;
     if End::calls_for_spill(end) {
         key.chain = scratch.sample.incarnation;
@@ -210,7 +209,7 @@ fn read_kernel_frames(context: &PerfEventContext, source: Source, scratch: &mut 
 
 /// Completes the chain in `scratch`, and returns its [`End`].
 #[inline(always)]
-fn unwind<const JAVA: bool>(scratch: &mut Scratch) -> u32 {
+fn unwind<const WHOLE: bool>(scratch: &mut Scratch) -> u32 {
     let sample = &scratch.sample;
     let registers = &sample.registers;
     let without_user_frames = if sample.kernel_depth == 0 {
@@ -225,16 +224,14 @@ fn unwind<const JAVA: bool>(scratch: &mut Scratch) -> u32 {
     } else {
         None
     };
-    let space = match without_user_frames {
-        Some(_) => 0,
-        None => spaces::find(sample.key.pid, sample.incarnation),
-    };
+    let (pid, incarnation, mut space) = (sample.key.pid, sample.incarnation, 0);
     scratch.sample.key.generation = 0;
     let mappings = if without_user_frames.is_some() {
         0
-    } else if space != 0 {
-        let Space { generation, jvm, common, .. } = Space::read(&Arena, space);
-        if !JAVA && jvm != 0 {
+    } else if let Some((position, bank)) = spaces::find(pid, incarnation) {
+        let Space { generation, jvm, common, .. } = Space::read(bank, position);
+        space = position;
+        if !WHOLE && jvm != 0 {
             scratch.walker.walk.cursor.address = scratch.sample.registers.ip;
             return End::UnreadableJvm as u32;
         }
@@ -250,7 +247,7 @@ fn unwind<const JAVA: bool>(scratch: &mut Scratch) -> u32 {
     walk::start(scratch, mappings);
     // Or the compiler would copy the walk into each case above, and the verifier check each copy.
     match opaque(without_user_frames.map_or(u64::MAX, |end| end as u64)) {
-        u64::MAX => walk::user_frames::<JAVA>(space, scratch),
+        u64::MAX => walk::user_frames::<WHOLE>(space, scratch),
         end => end as u32,
     }
 }

@@ -1,7 +1,7 @@
 //! Runs the unwinder on the live stack. Four things make it fast: a cache from address to rule,
 //! reading the stack a window at a time, notes on Java frames, and short loops for plain and noted frames.
 
-use opbpf_common::arena::Words;
+use opbpf_common::arena::{Banks, Words};
 use opbpf_common::hash::mix;
 use opbpf_common::unwind::hotspot::{self, HEADER_BYTES, Jvm};
 use opbpf_common::unwind::{End, MAX_DEPTH, Miss, PackedRule, Rule, Thread, Walk, native};
@@ -55,9 +55,9 @@ extern "C" fn hash_kernel_caller(caller: u32, scratch: &mut &mut Scratch) -> u64
 
 /// Adds the user frames to the chain, and returns its [`End`].
 #[inline(always)]
-pub fn user_frames<const JAVA: bool>(space: u32, scratch: &mut Scratch) -> u32 {
+pub fn user_frames<const WHOLE: bool>(space: u32, scratch: &mut Scratch) -> u32 {
     scratch.walker.space = space;
-    if JAVA && scratch.sample.jvm != 0 {
+    if WHOLE && scratch.sample.jvm != 0 {
         let generation = scratch.sample.key.generation.into();
         if core::mem::replace(&mut scratch.walker.jvm_generation, generation) != generation {
             repeat(Jvm::WORDS as u32, copy_jvm_word, scratch);
@@ -68,13 +68,14 @@ pub fn user_frames<const JAVA: bool>(space: u32, scratch: &mut Scratch) -> u32 {
     scratch.rules.preload();
     scratch.walker.window.start_walk(scratch.sample.key.tid);
     scratch.walker.end = End::TooDeep as u32;
-    repeat(MAX_DEPTH as u32, next_frame::<JAVA>, scratch);
+    repeat(MAX_DEPTH as u32, next_frame::<WHOLE>, scratch);
     scratch.walker.window.end_walk(scratch.walker.walk.cursor.stack_pointer());
     scratch.walker.end
 }
 
 extern "C" fn copy_jvm_word(index: u32, scratch: &mut &mut Scratch) -> u64 {
-    let word = Arena.word(scratch.sample.jvm.wrapping_add(index));
+    let position = scratch.sample.jvm.wrapping_add(index);
+    let word = Arena.bank(position).map_or(0, |bank| bank.word(position));
     let words: &mut [u64; Jvm::WORDS] = bytemuck::must_cast_mut(&mut scratch.walker.jvm);
     if let Some(to) = words.get_mut(opaque(index.into()) as usize) {
         *to = word;
@@ -82,7 +83,7 @@ extern "C" fn copy_jvm_word(index: u32, scratch: &mut &mut Scratch) -> u64 {
     CONTINUE
 }
 
-extern "C" fn next_frame<const JAVA: bool>(_: u32, scratch: &mut &mut Scratch) -> u64 {
+extern "C" fn next_frame<const WHOLE: bool>(_: u32, scratch: &mut &mut Scratch) -> u64 {
     if areas::can_be_read()
         && scratch.walker.space == 0
         && !scratch.rules.common.contains(scratch.walker.walk.cursor.address)
@@ -91,12 +92,12 @@ extern "C" fn next_frame<const JAVA: bool>(_: u32, scratch: &mut &mut Scratch) -
     }
     let scratch: *mut Scratch = *scratch;
     // SAFETY: `Live` touches every part of the scratch but the walk.
-    let result = unsafe { (*scratch).walker.walk.advance(&mut Live::<JAVA>(scratch)) };
+    let result = unsafe { (*scratch).walker.walk.advance(&mut Live::<WHOLE>(scratch)) };
     match result {
         Ok(()) => {
             // SAFETY: both borrows have ended.
             let scratch = unsafe { &mut *scratch };
-            if JAVA && scratch.walker.walk.cursor.follows_java() {
+            if WHOLE && scratch.walker.walk.cursor.follows_java() {
                 noted_frames(scratch);
                 return CONTINUE;
             }
@@ -163,17 +164,18 @@ fn short_steps<const NOTED: bool>(scratch: &mut Scratch) {
 }
 
 /// The interrupted thread.
-struct Live<const JAVA: bool>(*mut Scratch);
+struct Live<const WHOLE: bool>(*mut Scratch);
 
-impl<const JAVA: bool> Thread for Live<JAVA> {
-    const READS_JVM: bool = JAVA;
+impl<const WHOLE: bool> Thread for Live<WHOLE> {
+    const READS_JVM: bool = WHOLE;
+    const LEAVES_NARROW_FRAMES: bool = WHOLE;
 
     #[inline(always)]
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss> {
         // SAFETY: see `next_frame`.
         let scratch = unsafe { &mut *self.0 };
         // All code of a heap has one rule, so its many addresses would only crowd the cache.
-        match (JAVA && scratch.sample.jvm != 0).then(|| scratch.walker.jvm.heap_of(address)) {
+        match (WHOLE && scratch.sample.jvm != 0).then(|| scratch.walker.jvm.heap_of(address)) {
             Some(Some(heap)) => Ok(Rule::JavaCode { heap }.pack()),
             _ => rules::find(scratch, address),
         }

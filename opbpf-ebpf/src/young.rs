@@ -1,7 +1,7 @@
 //! Finds the code of a young process that is not published, through the [`opbpf_common::catalog`]. Most processes
 //! of a build or a script end young, and to publish each would cost more than all its samples.
 
-use opbpf_common::arena::{self, CommonCode};
+use opbpf_common::arena::{self, Banks, CommonCode};
 use opbpf_common::catalog::{Listing, SEED_SET};
 use opbpf_common::hash::mix;
 
@@ -88,7 +88,7 @@ fn discover(young: &mut Young, address: u64) -> Option<u64> {
     let (set, tag) = area.file.place();
     let (_, position) =
         CATALOG.get(set)?.iter().map(|slot| arena::split(*slot)).find(|slot| slot.0 == tag)?;
-    let directory = Listing::directory_of(&Arena, position, area.file);
+    let directory = Listing::directory_of(Arena.bank(position)?, position, area.file);
     if directory == 0 {
         return None;
     }

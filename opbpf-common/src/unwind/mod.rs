@@ -106,6 +106,8 @@ impl End {
 pub trait Thread {
     /// Without this, a walk ends at the first frame of a JVM, and has no code for one.
     const READS_JVM: bool = true;
+    /// Without this, 32-bit code counts as code whose table is missing.
+    const LEAVES_NARROW_FRAMES: bool = true;
 
     fn rule(&mut self, address: u64) -> Result<PackedRule, Miss>;
 

@@ -110,7 +110,7 @@ pub struct Sizes {
     /// The buffer for new stacks [default: 4M for each CPU, from 8M to 128M]
     #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
     ring_size: Option<u32>,
-    /// Kernel memory for unwind tables [default: 8M]
+    /// The most kernel memory for unwind tables [default: 8M]
     #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
     unwind_memory: Option<u32>,
     /// The stack that the perf engine copies, up to 64K; 0 follows frame pointers [default: 32K]

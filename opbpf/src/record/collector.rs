@@ -176,9 +176,9 @@ impl Collector {
             ring.read(self.inbox.horizon, |message| self.inbox.receive(message));
         }
         self.events.read(self.inbox.horizon, |sample| self.inbox.receive_plain(sample));
-        // The report of its library may have been lost.
-        if self.inbox.runtimes.has_jvm() {
-            self.inbox.expect_java();
+        // The report of a JVM's library may have been lost.
+        if self.inbox.runtimes.has_jvm() || self.inbox.tables.has_narrow_code {
+            self.inbox.complete_sampler();
         }
         self.is_busy = self.inbox.runtimes.read_names(NAMING_TURN);
         if self.inbox.horizon.since(self.files_read) >= self.file_interval() {

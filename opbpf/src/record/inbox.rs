@@ -12,8 +12,8 @@ use crate::jit::{self, Hotspot, Runtimes};
 use crate::profile::Cut;
 use crate::resolve::{Chains, cut_at};
 use crate::sampler::{
-    Attachments, Change, CountTables, Drained, KernelCode, Message, PlainSample, SharedWords,
-    Sideband, UserSide,
+    Arena, Attachments, Change, CountTables, Drained, KernelCode, Message, PlainSample,
+    SharedWords, Sideband, UserSide,
 };
 use crate::spaces::History;
 use crate::units::{Address, Pid, ThreadName, Time};
@@ -50,7 +50,7 @@ pub struct Inbox {
 impl Inbox {
     pub fn new(
         counts: Option<CountTables>,
-        arena: SharedWords,
+        arena: Arena,
         processes: SharedWords,
         sideband: Sideband,
         history: History,
@@ -88,7 +88,7 @@ impl Inbox {
             } else if let Some(space) = self.history.apply(time, change) {
                 self.publisher.withdraw_if_changed(space);
                 if maps_jvm {
-                    self.expect_java();
+                    self.complete_sampler();
                 }
             }
         }
@@ -99,8 +99,8 @@ impl Inbox {
         self.horizon = batch.horizon;
     }
 
-    pub fn expect_java(&mut self) {
-        self.attachments.iter_mut().for_each(|it| it.variants.add_java());
+    pub fn complete_sampler(&mut self) {
+        self.attachments.iter_mut().for_each(|it| it.variants.complete());
     }
 
     /// Makes up for changes from `since` on that were not reported.

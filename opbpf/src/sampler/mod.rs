@@ -2,6 +2,7 @@
 //! shares with the recorder. Everything is held by descriptors, so nothing stays in the kernel when
 //! the recorder dies.
 
+mod arena;
 mod blocked;
 pub(crate) mod btf;
 mod change;
@@ -31,6 +32,7 @@ use clap::ValueEnum;
 use opbpf_common::arena::{PROCESS_SETS, PROCESS_WAYS};
 use opbpf_common::settings::Scope;
 
+pub use self::arena::Arena;
 pub use self::blocked::BlockedThreads;
 pub use self::change::{Change, KernelCode};
 pub use self::counts::{CountTables, Drained};
@@ -92,7 +94,7 @@ pub struct Config<'a> {
     pub off_cpu: bool,
     /// Whether spills say which kin they are of, and hold the environment; and whether passers are left out.
     pub tells_kins: bool,
-    /// Otherwise the code for Java is loaded when a JVM appears.
+    /// Otherwise the code for Java and for 32-bit programs is loaded when one appears.
     pub expects_java: bool,
     pub slice_ns: u64,
     pub limits: Limits,
@@ -114,7 +116,7 @@ pub struct Sampler {
     pub events: Events,
     pub sideband: Sideband,
     pub processes: SharedWords,
-    pub arena: SharedWords,
+    pub arena: Arena,
     /// `None` for the perf engine.
     pub bpf: Option<Bpf>,
     /// Warnings for the user.
@@ -156,7 +158,7 @@ impl Sampler {
             Err(obstacle) => {
                 notes.insert(0, cost_of_perf(obstacle, &plan, config));
                 let processes = SharedWords::private(8 * PROCESS_WAYS * PROCESS_SETS)?;
-                let arena = SharedWords::private(config.unwind_bytes() as usize)?;
+                let arena = Arena::private(config.unwind_bytes())?;
                 (plain::open(&plan, config)?, processes, arena, None)
             }
         };

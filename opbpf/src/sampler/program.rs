@@ -14,6 +14,7 @@ use opbpf_common::blocks;
 use opbpf_common::counts::MAX_EVENTS;
 use opbpf_common::settings::{MAX_KERNEL_FRAMES, Settings, Source};
 
+use super::arena::BANK_BYTES;
 use super::blocked::{BlockedThreads, scheduler_text};
 use super::events::{Events, Rings};
 use super::passers::Passers;
@@ -21,7 +22,8 @@ use super::plan::Sampled;
 use super::tap::Observed;
 use super::variants::{self, Variants};
 use super::{
-    Config, CountTables, KernelLookup, Ring, SharedWords, TargetSet, btf, loader, orc, preflight,
+    Arena, Config, CountTables, KernelLookup, Ring, SharedWords, TargetSet, btf, loader, orc,
+    preflight,
 };
 use crate::perf::{Builder, Counter};
 use crate::target::CpuList;
@@ -46,6 +48,7 @@ const BPF_PERF_EVENT: u32 = 41;
 pub(super) struct Program {
     programs: Ebpf,
     sampler: ProgramFd,
+    arena: Arena,
     table_entries: u32,
     /// Those that count.
     cpus: Vec<u32>,
@@ -147,7 +150,7 @@ impl Program {
             table_entries.checked_mul(2 * lanes).context("the tables are too large")?;
         let mut programs = loader()?
             .override_global("SETTINGS", bytemuck::bytes_of(&settings), true)
-            .map_max_entries("ARENA", config.unwind_bytes() / 8)
+            .map_max_entries("ARENA", config.unwind_bytes().div_ceil(BANK_BYTES))
             .map_max_entries("BLOCKS", (sets * blocks::WAYS) as u32)
             .map_max_entries("HOLDERS", sets as u32)
             .map_max_entries("ENTRIES", all_entries)
@@ -158,6 +161,8 @@ impl Program {
             .load(OBJECT)
             .context("cannot create the sampler's maps")?;
 
+        let banks = programs.map("ARENA").context("the BPF object lacks ARENA")?;
+        let arena = Arena::shared(config.unwind_bytes(), banks)?;
         if let Some(cgroup) = config.cgroup {
             let map = programs.map_mut("CGROUP").context("the BPF object lacks CGROUP")?;
             CgroupArray::try_from(map)?.set(0, cgroup.try_clone()?, 0)?;
@@ -172,7 +177,7 @@ impl Program {
             attach_to_arrivals(&mut programs);
         }
         let tells_kins = settings.kin.task_cgroups != 0;
-        Ok(Self { programs, sampler, table_entries, cpus, off_cpu_event, tells_kins })
+        Ok(Self { programs, sampler, arena, table_entries, cpus, off_cpu_event, tells_kins })
     }
 
     pub fn attach(&self, plan: &[Sampled], cpus: &[u32]) -> Result<Events> {
@@ -184,11 +189,11 @@ impl Program {
     }
 
     /// The engine, with the process table and the arena that it reads.
-    pub fn share(self) -> Result<(Bpf, SharedWords, SharedWords)> {
-        let Self { mut programs, sampler, table_entries, cpus, off_cpu_event, .. } = self;
+    pub fn share(self) -> Result<(Bpf, SharedWords, Arena)> {
+        let Self { mut programs, sampler, arena, table_entries, cpus, off_cpu_event, .. } = self;
         let share = |name: &str| share(&programs, name);
         let (turn, lanes, entries) = (share("TURN")?, share("LANES")?, share("ENTRIES")?);
-        let (processes, arena) = (share("PROCESSES")?, share("ARENA")?);
+        let processes = share("PROCESSES")?;
         let (holders, blocks, switch) = (share("HOLDERS")?, share("BLOCKS")?, share("SWITCH")?);
         let (targets, familiar) = (TargetSet::new(share("TARGETS")?), share("FAMILIAR")?);
         let catalog = share("CATALOG")?;

@@ -1,6 +1,8 @@
 //! A BPF array as memory of the recorder.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail};
@@ -27,6 +29,23 @@ impl SharedWords {
     pub fn private(bytes: usize) -> Result<Self> {
         let memory = MmapOptions::new().len(bytes).map_anon();
         Ok(Self { memory: memory.context("cannot allocate the unwind memory")?.into() })
+    }
+
+    /// Puts the start of a BPF array in the place of those of `positions` that there are. They start on a page.
+    pub(super) fn replace(
+        &mut self,
+        positions: Range<usize>,
+        array: BorrowedFd<'_>,
+    ) -> io::Result<()> {
+        let words = &self.words()[positions.start..positions.end.min(self.words().len())];
+        let (at, bytes) = (words.as_ptr().cast_mut().cast(), size_of_val(words));
+        let (rights, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: it replaces only pages of this mapping, of which nothing is borrowed.
+        match unsafe { libc::mmap(at, bytes, rights, flags, array.as_raw_fd(), 0) } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
     }
 
     pub fn words(&self) -> &[AtomicU64] {

@@ -1,6 +1,6 @@
-//! The sampler with and without its code for Java. The kernel's check of that code is much of
-//! what it costs to start a recording, and most commands never run a JVM. So they start without it.
-//! When a JVM appears, the whole sampler is loaded and the first jumps to it. Meanwhile the JVM spills.
+//! The sampler with and without its code for Java and for 32-bit programs. The kernel's check of that
+//! code is much of what it costs to start a recording, and most commands run neither. So they start without
+//! it. When one appears, the whole sampler is loaded and the first jumps to it. Meanwhile that one spills.
 
 use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -22,7 +22,7 @@ pub struct Variants {
     programs: Arc<Mutex<Ebpf>>,
     loading: Option<JoinHandle<Result<()>>>,
     failure: Option<anyhow::Error>,
-    lacks_java: bool,
+    is_partial: bool,
 }
 
 /// Returns the program for the events to run.
@@ -50,18 +50,18 @@ fn load_successor(programs: &Mutex<Ebpf>) -> Result<()> {
 
 impl Variants {
     pub(super) fn new(mut programs: Ebpf) -> Self {
-        let lacks_java = programs.program(WHOLE).is_none_or(|it| it.fd().is_err());
-        if !lacks_java {
+        let is_partial = programs.program(WHOLE).is_none_or(|it| it.fd().is_err());
+        if !is_partial {
             // The programs that are loaded hold their maps.
             let names: Vec<String> = programs.maps().map(|(name, _)| name.into()).collect();
             names.iter().for_each(|name| drop(programs.take_map(name)));
         }
-        Self { programs: Mutex::new(programs).into(), loading: None, failure: None, lacks_java }
+        Self { programs: Mutex::new(programs).into(), loading: None, failure: None, is_partial }
     }
 
     /// Returns at once, since spills must be read while the kernel checks the program.
-    pub fn add_java(&mut self) {
-        if std::mem::take(&mut self.lacks_java) {
+    pub fn complete(&mut self) {
+        if std::mem::take(&mut self.is_partial) {
             let programs = self.programs.clone();
             match Builder::new().spawn(move || load_successor(&programs)) {
                 Ok(loading) => self.loading = Some(loading),
@@ -71,14 +71,14 @@ impl Variants {
         }
     }
 
-    /// Ends what [`Self::add_java`] has begun, if that is done or `waits` is set. Returns a warning.
+    /// Ends what [`Self::complete`] has begun, if that is done or `waits` is set. Returns a warning.
     pub fn settle(&mut self, waits: bool) -> Option<String> {
         if let Some(loading) = self.loading.take_if(|it| waits || it.is_finished()) {
             self.failure = loading.join().unwrap_or_else(|panic| resume_unwind(panic)).err();
         }
         Some(format!(
-            "the sampler for Java did not load, so each sample of a JVM spills: {}. `opbpf doctor` \
-             says more",
+            "the sampler for Java and 32-bit programs did not load, so each of their samples \
+             spills: {}. `opbpf doctor` says more",
             self.failure.take()?.root_cause()
         ))
     }

@@ -15,7 +15,7 @@ use super::rows;
 use super::saved::SavedTables;
 use crate::disk_cache::DiskCache;
 use crate::image::{Image, ImageFile, Machine};
-use crate::sampler::SharedWords;
+use crate::sampler::Arena;
 use crate::spaces::Code;
 use crate::units::{Address, FileOffset};
 
@@ -32,7 +32,7 @@ const RECENT_BITS: u32 = 11;
 pub struct Full;
 
 pub struct Tables {
-    arena: SharedWords,
+    arena: Arena,
     used: usize,
     /// Random, and new whenever positions are given out again.
     seed: u64,
@@ -45,6 +45,8 @@ pub struct Tables {
     newly_used: Vec<Arc<Image>>,
     /// The serial numbers of those that have a directory, and no chunk yet.
     unused: HashSet<u64>,
+    /// Whether any directory has been of 32-bit code.
+    pub has_narrow_code: bool,
     /// Rules that were found in the arena, with the serial number of their image and their offset.
     /// Spills are far apart, so each step of a search would miss the CPU's caches.
     recent: Vec<Option<(u64, FileOffset, PackedRule)>>,
@@ -59,11 +61,20 @@ struct Known {
 }
 
 impl Tables {
-    pub fn new(arena: SharedWords) -> Self {
-        let (directories, catalog, saved, newly_used, unused) = Default::default();
-        let (recent, seed) = (vec![None; 1 << RECENT_BITS], fastrand::u64(1..));
-        // Position 0 stands for none.
-        Self { arena, used: 1, seed, directories, catalog, saved, newly_used, unused, recent }
+    pub fn new(arena: Arena) -> Self {
+        Self {
+            arena,
+            // Position 0 stands for none.
+            used: 1,
+            seed: fastrand::u64(1..),
+            directories: HashMap::default(),
+            catalog: None,
+            saved: None,
+            newly_used: Vec::new(),
+            unused: HashSet::default(),
+            has_narrow_code: false,
+            recent: vec![None; 1 << RECENT_BITS],
+        }
     }
 
     pub fn list_files_in(&mut self, catalog: Catalog) {
@@ -76,7 +87,7 @@ impl Tables {
     }
 
     pub fn save(&mut self) {
-        self.saved.take().into_iter().for_each(|it| it.save(&self.arena));
+        self.saved.take().into_iter().for_each(|it| it.save(&self.arena.memory));
     }
 
     /// From now on, every new process spills.
@@ -111,12 +122,9 @@ impl Tables {
 
     /// Copies `words` into the arena, and returns their position.
     pub(super) fn store(&mut self, words: &[u64]) -> Result<u32, Full> {
-        let position = self.used;
-        if words.len() > self.arena.words().len() - position {
-            return Err(Full);
-        }
-        self.arena.write(position, words);
-        self.used += words.len();
+        let position = self.arena.place(self.used, words.len()).ok_or(Full)?;
+        self.arena.memory.write(position, words);
+        self.used = position + words.len();
         Ok(position as u32)
     }
 
@@ -134,6 +142,7 @@ impl Tables {
             Some(_) => return fixed(Rule::Stop(End::UnsupportedRule)),
             None => return fixed(Rule::FramePointer),
         };
+        self.has_narrow_code |= layout.is_i386;
         // Samples would pile up behind its index, and this one is often still in the dynamic linker.
         if layout.section(".eh_frame").is_some_and(|it| it.bytes >= SLOW_INDEX_BYTES)
             && !file.is_indexed()
@@ -177,7 +186,7 @@ impl Tables {
         };
         let file = image.file.as_ref().expect("only open files have directories");
         loop {
-            match arena::find_file_rule(&self.arena, directory, offset.0) {
+            match arena::find_file_rule(&self.arena.memory, directory, offset.0) {
                 Ok(rule) => return Ok(self.recent[slot].insert((image.serial, offset, rule)).2),
                 Err(_) if !file.has_room() => return Ok(Rule::Stop(End::UnreadableFile).pack()),
                 Err(Miss::Table | Miss::Mapping) => {
@@ -210,7 +219,7 @@ impl Tables {
         };
         for (chunk, words) in earlier.chunks().filter(|(chunk, _)| *chunk < directory.chunks) {
             // The other half is for what this recording is sure to need.
-            if self.used + words.len() > self.arena.words().len() / 2 {
+            if self.used + words.len() > self.arena.memory.words().len() / 2 {
                 break;
             }
             let positions = self.enter(directory, chunk, words)?;
@@ -227,7 +236,7 @@ impl Tables {
         words: &[u64],
     ) -> Result<std::ops::Range<u32>, Full> {
         let position = self.store(words)?;
-        self.arena.words()[(directory.position + chunk) as usize]
+        self.arena.memory.words()[(directory.position + chunk) as usize]
             .store(position.into(), Ordering::Release);
         Ok(position..self.used as u32)
     }

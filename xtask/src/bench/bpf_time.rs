@@ -7,7 +7,7 @@ use std::process::Child;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::MapInfo;
+use aya::maps::{ArrayOfMaps, Map, MapData, MapInfo, MapType};
 use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, SoftwareEvent};
 use aya::programs::{PerfEvent, ProgramFd, ProgramInfo, loaded_programs};
 
@@ -50,12 +50,25 @@ impl Programs {
         self.maps()?.iter().map(|map| account(&map.fd()?, "memlock")).sum()
     }
 
+    /// With those that are in others.
     pub fn maps(&self) -> Result<Vec<MapInfo>> {
         let mut ids = BTreeSet::new();
         for (program, _) in &self.0 {
             ids.extend(program.map_ids()?.context("the kernel lists no maps of a program")?);
         }
-        ids.into_iter().map(|id| Ok(MapInfo::from_id(id)?)).collect()
+        let mut maps = Vec::new();
+        for id in ids {
+            let map = MapInfo::from_id(id)?;
+            if map.map_type()? == MapType::ArrayOfMaps {
+                let list: ArrayOfMaps<MapData> =
+                    Map::ArrayOfMaps(MapData::from_id(id)?).try_into()?;
+                for inner in (0..list.len()).map_while(|index| list.get(&index, 0).ok()) {
+                    maps.push(inner.info()?);
+                }
+            }
+            maps.push(map);
+        }
+        Ok(maps)
     }
 
     pub fn seconds(&self) -> Result<f64> {

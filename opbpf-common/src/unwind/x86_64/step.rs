@@ -83,7 +83,10 @@ pub fn step<T: Thread>(cursor: &mut Cursor, rule: Rule, thread: &mut T) -> Resul
         }
         Rule::Signal => return leave_signal_frame(cursor, thread),
         Rule::Narrow { .. } | Rule::NarrowFramePointer | Rule::NarrowSignal { .. } => {
-            return narrow::step(cursor, rule.pack(), thread);
+            return match T::LEAVES_NARROW_FRAMES {
+                true => narrow::step(cursor, rule.pack(), thread),
+                false => Err(End::TableMissing),
+            };
         }
         Rule::Go(_) => return go::step(cursor, rule.pack(), thread),
         Rule::Stop(end) => return Err(end),
