@@ -1,4 +1,4 @@
-//! All state. The recorder sets the sizes given as 1 here, but that of a bank, and reaches every array that it needs
+//! All state. The recorder sets the sizes given as 1 here, and reaches every array that it needs
 //! through `mmap`: while a map system call runs, the kernel skips samples on that CPU.
 
 use aya_ebpf::bindings::BPF_F_MMAPABLE;
@@ -58,7 +58,7 @@ pub static PROCESSES: Shared<[u64; PROCESS_WAYS], PROCESS_SETS> = Array::new();
 #[btf_map]
 pub static CATALOG: Shared<[u64; catalog::WAYS], { SEED_SET as usize + 1 }> = Array::new();
 
-/// By bank.
+/// By bank. Each is an array of one value.
 #[btf_map]
 pub static ARENA: ArrayOfMaps<Shared<[u64; BANK_WORDS as usize], 1>, 1> = ArrayOfMaps::new();
 

@@ -49,7 +49,18 @@ pub fn target_folder() -> PathBuf {
     workspace().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
+/// Its release builds do without the optimization of the whole program, which takes minutes for each
+/// executable. The environment can ask for that.
 pub fn cargo() -> Command {
+    let quick =
+        [("CARGO_PROFILE_RELEASE_LTO", "false"), ("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")];
+    let mut cargo = cargo_as_shipped();
+    cargo.envs(quick.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    cargo
+}
+
+/// Its release builds are those that users get.
+pub fn cargo_as_shipped() -> Command {
     let mut cargo = Command::new("cargo");
     // `cargo run` describes xtask in these, and build scripts that watch them would run again.
     let inherited = std::env::vars_os().map(|(name, _)| name).filter(|name| {

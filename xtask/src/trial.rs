@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::shell::{self, Run, cargo, target_folder, workspace};
+use crate::shell::{self, Run, cargo_as_shipped, target_folder, workspace};
 use crate::{runtimes, setup};
 
 /// Tells the task, which has run itself again as root, that all is built.
@@ -29,7 +29,7 @@ pub fn run(work: impl FnOnce(&Trial) -> Result<()>) -> Result<()> {
     }
     setup::packages(&["gcc", "libc6-dev"])?;
     runtimes::fetch()?;
-    cargo().args(["build", "--release", "--locked"]).run()?;
+    cargo_as_shipped().args(["build", "--release", "--locked"]).run()?;
     let mut again = shell::as_root("env");
     again.arg(format!("{READY}=1")).arg(format!("CARGO_TARGET_DIR={}", target_folder().display()));
     again.arg(std::env::current_exe()?).args(std::env::args_os().skip(1)).run()

@@ -17,7 +17,7 @@ use clap::{Args, ValueEnum};
 use self::java::JavaRound;
 use self::reports::{Profiles, ReportRound};
 use self::runs::{Bench, Round};
-use crate::shell::{self, Run, cargo};
+use crate::shell::{self, Run, cargo_as_shipped};
 use crate::{browser, collector, ebpf, runtimes, setup};
 
 #[derive(Args)]
@@ -211,7 +211,7 @@ fn prepare_and_become_root(needs_collector: bool) -> Result<()> {
     setup::packages(&["gcc", "libc6-dev", "linux-perf", "python3"])?;
     runtimes::fetch()?;
     browser::fetch()?;
-    cargo().args(["build", "--release", "--locked"]).run()?;
+    cargo_as_shipped().args(["build", "--release", "--locked"]).run()?;
     let baseline = tempfile::NamedTempFile::new()?;
     std::fs::write(&baseline, ebpf::build("baseline", std::env::consts::ARCH)?)?;
     let mut again = shell::as_root("env");

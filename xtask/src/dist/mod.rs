@@ -13,7 +13,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use self::layout::Package;
-use crate::shell::{Run, cargo, target_folder, workspace};
+use crate::shell::{Run, cargo, cargo_as_shipped, target_folder, workspace};
 use crate::{jmh, opagent, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -21,7 +21,7 @@ pub const TOOLS: &[&str] = &["binutils", "dpkg-dev"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Pack the ordinary release build, which holds paths of this machine, into target/shipping
+    /// Pack the build that the tests use, which holds paths of this machine, into target/shipping
     #[arg(long)]
     for_tests: bool,
 }
@@ -40,16 +40,15 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let flags = places
         .each_ref()
         .map(|(place, name)| format!("--remap-path-prefix={}={name}", place.display()));
-    let cargo = || {
-        let mut cargo = cargo();
+    let without_places = |mut cargo: Command| {
         cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CARGO_INCREMENTAL", "0");
         cargo
     };
-    cargo()
+    without_places(cargo_as_shipped())
         .args(["build", "--release", "--locked", "-p=opbpf", "--target-dir"])
         .arg(&target)
         .run()?;
-    opagent::build_with(cargo(), &target)?;
+    opagent::build_with(without_places(cargo()), &target)?;
     let parts = parts::gather(&target)?;
     ensure_absent(&places.map(|(place, _)| place), parts.path())?;
     pack(parts.path(), &target_folder().join("dist"))

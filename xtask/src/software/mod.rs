@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use self::profile::Profile;
 use self::programs::{PROGRAMS, Program, Stage};
 pub use self::programs::{UNPACKED, install};
-use crate::shell::{Run, as_root, cargo, is_root, target_folder};
+use crate::shell::{Run, as_root, cargo_as_shipped, is_root, target_folder};
 
 const LEAST_SAMPLES: u64 = 5000;
 const LEAST_PERCENT: f64 = 99.0;
@@ -26,7 +26,7 @@ pub fn run(name: Option<&str>, opbpf: Option<&Path>) -> Result<()> {
     ensure!(!chosen.is_empty(), "choose one of {:?}", PROGRAMS.map(|it| it.name));
     let built = target_folder().join("release/opbpf");
     if opbpf.is_none() {
-        cargo().args(["build", "--release", "--locked"]).run()?;
+        cargo_as_shipped().args(["build", "--release", "--locked"]).run()?;
     }
     let opbpf = opbpf.unwrap_or(&built).canonicalize()?;
     if !is_root() {
