@@ -1,4 +1,4 @@
-// dense_rules MILLISECONDS: runs code in which each byte has an unwind rule of its own, and so has
+// dense_rules MILLISECONDS: runs code in which each instruction has an unwind rule of its own, and so has
 // unwind tables of about 3 MB.
 #include "spin.h"
 
@@ -6,8 +6,8 @@
     void name(void);                                                 \
     __asm__(".pushsection .text\n.type " #name ", @function\n" #name \
             ":\n.cfi_startproc\n.rept 30000\n"                       \
-            "push %rax\n.cfi_adjust_cfa_offset 8\n"                  \
-            "pop %rax\n.cfi_adjust_cfa_offset -8\n"                  \
+            "push %r8\n.cfi_adjust_cfa_offset 8\n"                   \
+            "pop %r8\n.cfi_adjust_cfa_offset -8\n"                   \
             ".endr\nret\n.cfi_endproc\n.size " #name ", . - " #name "\n.popsection");
 
 DENSE(dense_0)
