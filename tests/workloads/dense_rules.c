@@ -1,5 +1,5 @@
-// dense_rules MILLISECONDS: runs code in which each instruction has an unwind rule of its own, and so has
-// unwind tables of about 3 MB.
+// dense_rules MILLISECONDS: runs code in which each instruction has an unwind rule of its own,
+// and so has unwind tables of about 3 MB.
 #include "spin.h"
 
 #define DENSE(name)                                                  \
