@@ -89,6 +89,7 @@ fn try_engine(engine: Engine) -> Result<()> {
         off_cpu: false,
         tells_kins: false,
         expects_java: true,
+        takes_all_memory: false,
         slice_ns: Duration::from_secs(1).as_nanos() as u64,
         limits: Limits::default(),
         allow_risky_kernel: false,

@@ -98,6 +98,8 @@ impl Session {
             off_cpu: options.off_cpu,
             tells_kins: is_rotating,
             expects_java: expects_java(&options.target),
+            // A recording without end will fill it anyway, and its memory should be level from the start.
+            takes_all_memory: is_rotating,
             slice_ns: options.slice.as_nanos().try_into().unwrap_or(u64::MAX),
             limits: options.limits,
             allow_risky_kernel: options.allow_risky_kernel,

@@ -31,11 +31,13 @@ impl Arena {
         Ok(Self { memory: SharedWords::private(bytes as usize)?, list: None, banks: 0 })
     }
 
-    pub(super) fn shared(bytes: u32, list: &Map) -> Result<Self> {
+    /// It starts with one bank, unless it is to be `whole`.
+    pub(super) fn shared(bytes: u32, list: &Map, whole: bool) -> Result<Self> {
         let Map::ArrayOfMaps(list) = list else { bail!("the arena is no array of maps") };
         let list = list.fd().as_fd().try_clone_to_owned()?;
         let mut arena = Self { list: Some(list.into()), ..Self::private(bytes)? };
-        arena.share_up_to(1).context("cannot allocate the unwind memory")?;
+        let end = if whole { arena.memory.words().len() } else { 1 };
+        arena.share_up_to(end).context("cannot allocate the unwind memory")?;
         Ok(arena)
     }
 

@@ -96,6 +96,8 @@ pub struct Config<'a> {
     pub tells_kins: bool,
     /// Otherwise the code for Java and for 32-bit programs is loaded when one appears.
     pub expects_java: bool,
+    /// Otherwise unwind memory is taken as it is needed.
+    pub takes_all_memory: bool,
     pub slice_ns: u64,
     pub limits: Limits,
     pub allow_risky_kernel: bool,

@@ -162,7 +162,7 @@ impl Program {
             .context("cannot create the sampler's maps")?;
 
         let banks = programs.map("ARENA").context("the BPF object lacks ARENA")?;
-        let arena = Arena::shared(config.unwind_bytes(), banks)?;
+        let arena = Arena::shared(config.unwind_bytes(), banks, config.takes_all_memory)?;
         if let Some(cgroup) = config.cgroup {
             let map = programs.map_mut("CGROUP").context("the BPF object lacks CGROUP")?;
             CgroupArray::try_from(map)?.set(0, cgroup.try_clone()?, 0)?;
