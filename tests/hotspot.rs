@@ -109,6 +109,21 @@ fn a_jvm_that_a_script_starts_loses_nothing_while_its_sampler_is_loaded() {
 }
 
 #[test]
+fn jvms_that_run_for_only_a_moment_have_their_methods_named() {
+    let (scene, both) = (Scene::new(), [17, 21].map(|jdk| java(jdk) + " -version;").concat());
+    // The median spares the test a recording in which the machine stalls.
+    let mut unnamed = [(); 7].map(|()| {
+        scene.run(&format!("opbpf record -- sh -c 'for _ in 1 2 3 4 5; do {both} done'"));
+        let stacks = scene.stacks("");
+        let in_java = stacks.count(|it| it.has("[call_stub]"));
+        assert!(in_java >= 25, "only {in_java} samples in Java");
+        stacks.count(|it| it.has("[unknown Java method]")) as f64 / in_java as f64
+    });
+    unnamed.sort_by(f64::total_cmp);
+    assert!(unnamed[3] <= 0.04, "shares of Java stacks with an unnamed method: {unnamed:?}");
+}
+
+#[test]
 fn a_jvm_that_starts_during_a_pause_has_its_sampler_at_the_end_of_that() {
     let scene = Scene::new();
     let line = format!("opbpf record --paused -F 6997 -- env {} Split 600 wait", java(21));

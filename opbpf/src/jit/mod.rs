@@ -43,6 +43,7 @@ pub struct Runtime {
     memory: Option<Arc<Memory>>,
     pub files: Follower,
     jvm: Search,
+    born: Time,
 }
 
 impl Runtime {
@@ -71,6 +72,7 @@ impl Runtimes {
                 memory: Memory::open(space.pid).ok().map(Into::into),
                 files: Follower::new(space, parent.map(|parent| &parent.files)),
                 jvm: Search::default(),
+                born: space.born,
             };
             self.by_space.insert(space.serial, runtime);
         }
@@ -101,8 +103,9 @@ impl Runtimes {
         self.by_space.values().any(|runtime| runtime.files.is_restless())
     }
 
-    pub fn has_jvm(&mut self) -> bool {
-        self.by_space.values_mut().any(|runtime| runtime.jvm().is_some())
+    /// When the youngest JVM was started, or 0 if that was before the recording. `None` without a JVM.
+    pub fn latest_jvm_birth(&mut self) -> Option<Time> {
+        self.by_space.values_mut().filter_map(|it| it.jvm().is_some().then_some(it.born)).max()
     }
 
     /// Reads the names of new Java frames, for about so long in each JVM. Returns whether any are left.

@@ -29,7 +29,10 @@ const QUIET_PERIODS: u32 = 10;
 const AGENT_QUIET_PERIODS: u32 = 32;
 /// The names of Java frames must be read before their classes or their JVM are gone.
 const JVM_VISIT_INTERVAL: Duration = Duration::from_millis(10);
-/// Those names take a large JVM's first 200 ms. Spills that waited behind them would fill the ring.
+/// Many JVMs run for only a moment, of which the time since the last visit is a large part.
+const YOUNG_JVM_VISIT_INTERVAL: Duration = Duration::from_millis(2);
+const JVM_YOUTH: Duration = Duration::from_secs(2);
+/// The names take a large JVM's first 200 ms. Spills that waited behind them would fill the ring.
 const NAMING_TURN: Duration = Duration::from_millis(1);
 const RESTLESS_FILE_INTERVAL: Duration = Duration::from_micros(500);
 /// How long a message of a finished slice may stay hidden behind one that is still being written.
@@ -144,14 +147,15 @@ impl Collector {
         let period = self.events.plan().iter().map(period).min().unwrap_or_default();
         let has_only_clocks =
             !period.is_zero() && self.ring.is_some() && self.inbox.off_cpu.is_none();
-        let usual = match self.inbox.runtimes.has_jvm() {
-            true => JVM_VISIT_INTERVAL,
-            false if has_only_clocks && self.inbox.runtimes.is_empty() => {
+        let usual = match self.inbox.runtimes.latest_jvm_birth() {
+            Some(born) if self.inbox.horizon < born.plus(JVM_YOUTH) => YOUNG_JVM_VISIT_INTERVAL,
+            Some(_) => JVM_VISIT_INTERVAL,
+            None if has_only_clocks && self.inbox.runtimes.is_empty() => {
                 let periods =
                     if self.inbox.labels.is_some() { AGENT_QUIET_PERIODS } else { QUIET_PERIODS };
                 QUIET_VISIT_INTERVAL.max(period.saturating_mul(periods))
             }
-            false => VISIT_INTERVAL,
+            None => VISIT_INTERVAL,
         };
         match self.inbox.runtimes.has_restless_file() {
             true => RESTLESS_FILE_INTERVAL,
@@ -177,7 +181,7 @@ impl Collector {
         }
         self.events.read(self.inbox.horizon, |sample| self.inbox.receive_plain(sample));
         // The report of a JVM's library may have been lost.
-        if self.inbox.runtimes.has_jvm() || self.inbox.tables.has_narrow_code {
+        if self.inbox.runtimes.latest_jvm_birth().is_some() || self.inbox.tables.has_narrow_code {
             self.inbox.complete_sampler();
         }
         self.is_busy = self.inbox.runtimes.read_names(NAMING_TURN);
