@@ -15,5 +15,6 @@ pub mod kin;
 pub mod ledger;
 pub mod messages;
 pub mod orc;
+pub mod ration;
 pub mod settings;
 pub mod unwind;

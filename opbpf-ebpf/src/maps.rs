@@ -10,6 +10,7 @@ use opbpf_common::catalog::{self, SEED_SET};
 use opbpf_common::counts::{Entry, Lane, Turn};
 use opbpf_common::kin::{FAMILIAR_BITS, LAST_SAMPLE_SLOTS};
 use opbpf_common::messages::{ChainMessage, SYMBOL_BYTES, SpillMessage};
+use opbpf_common::ration::WakeRation;
 use opbpf_common::settings::{COMMAND_WORD, Settings};
 
 use crate::count::EntryIndex;
@@ -122,8 +123,7 @@ pub struct Scratch {
     pub cgroup_state: u64,
     /// Those that the scheduler's tracepoint had on top of the last stack.
     pub own_frames: u64,
-    /// How far ahead new methods have used up their share of wakes.
-    pub wakes_spent_until_ns: u64,
+    pub wakes: WakeRation,
     /// As of the last chain that was sent.
     pub is_ring_filling: u64,
     pub young: Young,

@@ -9,10 +9,6 @@ use crate::maps::{SENT, Scratch, setting};
 use crate::primitives::{self, Urgency, backlog_bytes};
 
 pub const SENT_BITS: u32 = 16;
-/// New methods wake the recorder so often in the long run, from each CPU. A large program has
-/// thousands in a second, and a wake costs its thread more than the sample does.
-const WAKE_GAP_NS: u64 = 5_000_000;
-const WAKES_IN_A_BURST: u64 = 32;
 
 /// Returns whether the recorder has the sample's chain now.
 #[inline(always)]
@@ -61,7 +57,7 @@ fn send_chain(scratch: &mut Scratch) -> bool {
     has_arrived
 }
 
-/// A new method or thread wakes the recorder. A new place in a known method can wait.
+/// A new thread wakes the recorder, and a new method may. A new place in a known method can wait.
 #[inline(never)]
 fn send_sighting(scratch: &mut Scratch) {
     // Chains have ids from the plain salt, in the same table.
@@ -70,27 +66,17 @@ fn send_sighting(scratch: &mut Scratch) {
     let leaf = mix(salt, java_leaf);
     let method = mix(mix(salt, JavaFrame::owner_of(java_leaf)), 1);
     let thread = mix(mix(mix(salt, key.tid.into()), key.name[0]), key.name[1]);
-    let time_ns = scratch.sample.time_ns;
     let urgency = match (was_sent(thread), was_sent(method)) {
         (true, true) if was_sent(leaf) => return,
-        (true, true) => Urgency::Later,
-        (true, false) => ration_wakes(&mut scratch.wakes_spent_until_ns, time_ns),
+        (true, false) if scratch.wakes.spend() => Urgency::Now,
+        (true, _) => Urgency::Later,
         (false, _) => Urgency::Now,
     };
-    let head = Head { kind: Kind::SIGHTING, time_ns };
+    let head = Head { kind: Kind::SIGHTING, time_ns: scratch.sample.time_ns };
     let sighting = Sighting { head, key: *key, next_word: scratch.chain.frames[1] };
     if primitives::send(&sighting, size_of::<Sighting>() as u64, urgency) {
         note_sent(leaf);
         note_sent(method);
         note_sent(thread);
     }
-}
-
-#[inline(always)]
-fn ration_wakes(spent_until_ns: &mut u64, time_ns: u64) -> Urgency {
-    if *spent_until_ns >= time_ns + WAKES_IN_A_BURST * WAKE_GAP_NS {
-        return Urgency::Later;
-    }
-    *spent_until_ns = time_ns.max(*spent_until_ns) + WAKE_GAP_NS;
-    Urgency::Now
 }

@@ -117,6 +117,9 @@ fn take<const WHOLE: bool>(context: &PerfEventContext, scratch: &mut Scratch, le
     if finish_key::<WHOLE>(scratch) {
         counters.spilled += 1;
     } else {
+        if WHOLE && scratch.sample.jvm != 0 {
+            scratch.wakes.earn(scratch.sample.time_ns);
+        }
         count::add::<WHOLE>(scratch, ledger, false);
     }
 }
